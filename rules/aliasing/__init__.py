@@ -1,0 +1,1 @@
+"""Values that share storage with weights."""

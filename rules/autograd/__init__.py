@@ -1,0 +1,1 @@
+"""Graphs and the tensors that they save."""

@@ -1,0 +1,1 @@
+"""Optimizers and the gradients that they apply."""

@@ -1,0 +1,199 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchlint.api import (
+    ALWAYS,
+    REPRESENTATIVE,
+    Backward,
+    Guard,
+    Note,
+    Obj,
+    Read,
+    Report,
+    Rule,
+    Step,
+    Trace,
+    Use,
+    Write,
+    any_of,
+    objects,
+    root,
+    route,
+    seen_from,
+    subject,
+    tables,
+    text,
+)
+
+from ..wording import qualified, told
+
+LOOK_BACK = 12
+
+
+class LeakedGradient(Rule):
+    """A step applies gradients that were left by a backward pass meant for something else.
+
+    ## Why it matters
+    `backward` adds to the `.grad` of every parameter in the graph. An attack on the input, an inner loop or
+    the other network's loss leaves gradients on the model too. Unless they are cleared, the next step
+    applies them along with those of the training loss.
+
+    ## Example
+    ```python
+    import torch
+
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    data = torch.randn(8, 4, requires_grad=True)
+    optimizer.zero_grad()
+    model(data).sum().backward()
+    harder = (data + 0.1 * data.grad.sign()).detach()
+    model(harder).sum().backward()
+    optimizer.step()
+    assert model.bias.grad.item() == 8
+    ```
+
+    ## Use instead
+    ```python
+    import torch
+
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    data = torch.randn(8, 4, requires_grad=True)
+    optimizer.zero_grad()
+    (slope,) = torch.autograd.grad(model(data).sum(), data)
+    harder = (data + 0.1 * slope.sign()).detach()
+    model(harder).sum().backward()
+    optimizer.step()
+    assert model.bias.grad.item() == 8
+    ```
+
+    ## Limits
+    Several losses or batches for one step are left alone, as are adversarial methods that perturb some of the
+    weights and add up both gradients on purpose. Code that is out of sight is taken to clear what it is given.
+    """
+
+    code = "TL302"
+    name = "leaked-gradient"
+
+    def check(self, trace: Trace) -> Iterator[Report]:
+        if len({route(backward) for backward in trace.of(Backward)}) < 2:
+            return
+        for step in trace.of(Step):
+            for owned in trace.training.owned(step):
+                pending = _pending(trace, step, (owned.guard, owned.weights))
+                for stray in pending:
+                    own = [other for other in pending if route(other.backward) != route(stray.backward) and other.guard & stray.guard]
+                    purpose = _other_purpose(trace, step, stray, own) if own else None
+                    if purpose is not None:
+                        yield _report(step, stray, *purpose, None if owned.seen else f"`{text(subject(step))}` trains that model")
+
+
+class _Pending(NamedTuple):
+    """A backward pass whose gradients are still there at a step."""
+
+    backward: Backward
+    guard: Guard
+    uses: list[Use]
+
+
+def _pending(trace: Trace, step: Step, weights: tuple[Guard, Obj]) -> list[_Pending]:
+    found = []
+    for backward in trace.between(Backward, 0, step.time)[-LOOK_BACK:]:
+        guard, uses = ~ALWAYS, []
+        applied = any_of(s.guard for s in trace.between(Step, backward.time, step.time) if s.optimizer is step.optimizer)
+        for when, use in trace.training.receives(backward, weights) if step.guard - applied else ():
+            if (use.seen or tables.MODULE in use.weights.roles) and (when := (when & step.guard) - applied - trace.training.cleared(use.weights, backward.time, step.time)):
+                guard, uses = guard | when, [*uses, use]
+        if guard:
+            found.append(_Pending(backward, guard, uses))
+    return found
+
+
+def _other_purpose(trace: Trace, step: Step, stray: _Pending, own: list[_Pending]) -> tuple[_Pending, Note, str | None] | None:
+    """The step's own backward pass, and the sign that the stray one was for something else."""
+    backward = stray.backward
+    for main in reversed(own):
+        guard = stray.guard & main.guard
+        later = main.backward.time > backward.time
+        if later and (read := _probe_read(trace, stray, guard)) is not None and _input_read(trace, main, step) is None:
+            return main, Note(read, "reads the gradient that it was run for"), None
+        rivals = [s for s in _steps_applying(trace, backward, guard) if s.optimizer is not step.optimizer]
+        if not rivals or any(s.optimizer is not step.optimizer and s.time < step.time for s in _steps_applying(trace, main.backward, guard) if s.optimizer is not rivals[0].optimizer):
+            continue
+        rival = rivals[0]
+        if later and rival.time < main.backward.time and trace.possible(guard & rival.guard):
+            return main, Note(rival, "is the step that it was run for"), None
+        if _passes_through(trace, stray, rival) and not _reaches(trace, main.backward, rival) and trace.possible(guard & rival.guard):
+            return main, Note(rival, "is the step that it was run for"), "the two networks are meant to follow their own losses"
+    return None
+
+
+def _reaches(trace: Trace, backward: Backward, step: Step) -> bool:
+    return any(trace.training.receives(backward, (owned.guard, owned.weights)) for owned in trace.training.owned(step))
+
+
+def _steps_applying(trace: Trace, backward: Backward, guard: Guard) -> list[Step]:
+    """For each optimizer, its first step after a backward pass, if it finds those gradients."""
+    first: dict[Obj, Step] = {}
+    for step in trace.between(Step, backward.time)[:LOOK_BACK]:
+        if step.guard & guard:
+            first.setdefault(step.optimizer, step)
+    return [
+        step
+        for step in first.values()
+        if any(
+            (when & guard) - trace.training.cleared(use.weights, backward.time, step.time)
+            for owned in trace.training.owned(step)
+            for when, use in trace.training.receives(backward, (owned.guard, owned.weights))
+        )
+    ]
+
+
+def _passes_through(trace: Trace, stray: _Pending, rival: Step) -> bool:
+    """Whether the gradient only crosses this network on its way to the rival's, as a generator's does."""
+    theirs = [owned.weights for owned in trace.training.owned(rival)]
+    if any(trace.containment.may_overlap(use.weights, weights) for use in stray.uses for weights in theirs):
+        return False
+    behind = (u for use in stray.uses for u in trace.graph.uses_behind(use.event.operands, use.guard, use.event.time))
+    return any(trace.containment.may_overlap(u.weights, weights) for u in behind for weights in theirs)
+
+
+def _gradient_reads(trace: Trace, backward: Backward, until: float) -> Iterator[tuple[Guard, Read, Obj]]:
+    following = trace.between(Backward, backward.time, until)
+    for read in trace.between(Read, backward.time, following[0].time if following else until):
+        for when, operand in objects(read.operands, read.guard):
+            gradient = root(operand)
+            if tables.GRADIENT in gradient.roles and gradient.owner is not None:
+                yield when, read, gradient.owner
+
+
+def _input_read(trace: Trace, main: _Pending, step: Step) -> Read | None:
+    """Free adversarial training reads the input's gradient after every backward pass, and applies them all."""
+    reads = _gradient_reads(trace, main.backward, step.time)
+    return next((read for _, read, tensor in reads if tables.PARAMETER not in tensor.roles), None)
+
+
+def _probe_read(trace: Trace, stray: _Pending, guard: Guard) -> Read | None:
+    following = trace.between(Backward, stray.backward.time)[0]
+    for when, read, tensor in _gradient_reads(trace, stray.backward, following.time):
+        if not trace.possible(when & guard):
+            continue
+        if tables.PARAMETER not in tensor.roles:
+            return read
+        # Perturbing some of the weights and adding up both gradients is a method of its own (FGM, AWP).
+        writes = [w for w in trace.between(Write, read.time - 1, following.time) if tables.PARAMETER in root(w.target).roles]
+        if not (writes and (when.selective or REPRESENTATIVE not in tensor.roles or any(w.guard.selective for w in writes))):
+            return read
+    return None
+
+
+def _report(step: Step, stray: _Pending, main: _Pending, sign: Note, condition: str | None, owner: str | None) -> Report:
+    at = seen_from(stray.backward, step)
+    cause = Note(at, "leaves gradients on the weights")
+    stepping = text(step) if step.by is None else f"{step.by}'s step"
+    message, confidence = qualified(f"gradients from `{text(at)}` are still there when `{stepping}` applies those of another loss", owner or condition)
+    story = [cause, Note(stray.backward, "adds to the `.grad` of every weight in its graph"), sign, Note(main.backward, "adds the gradients that are meant for the step"), *told(Note(step, "applies both"), at)]
+    return Report(cause, message, "clear the gradients after this pass, or use `torch.autograd.grad` or `backward(inputs=...)`", story, confidence)

@@ -1,0 +1,215 @@
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from torchlint.api import (
+    ALWAYS,
+    NEVER,
+    Backward,
+    BuildOptimizer,
+    Call,
+    Forward,
+    Guard,
+    Note,
+    Obj,
+    Pass,
+    Rebind,
+    Report,
+    Rule,
+    Step,
+    Trace,
+    Write,
+    any_of,
+    extent,
+    pass_of,
+    passes,
+    route,
+    shared_loops,
+    site,
+    sources,
+)
+
+from ..wording import qualified, told, weights_name
+
+
+class ParameterInTwoOptimizers(Rule):
+    """Two optimizers update the same parameters.
+
+    ## Why it matters
+    An inner optimizer on the outer one's parameters trains the real model, where a scratch copy was meant.
+    Two optimizers that overlap side by side apply one gradient twice, each with its own learning rate and
+    state. A new optimizer for each task or fold does not reset the weights, so each starts where the last ended.
+
+    ## Example
+    ```python
+    import torch
+
+    encoder = torch.nn.Linear(4, 4)
+    model = torch.nn.Sequential(encoder, torch.nn.Linear(4, 1))
+    slow = torch.optim.SGD(encoder.parameters(), lr=0.0)
+    fast = torch.optim.SGD(model.parameters(), lr=0.1)
+    start = encoder.weight.detach().clone()
+    model(torch.randn(8, 4)).square().mean().backward()
+    slow.step()
+    fast.step()
+    assert torch.equal(encoder.weight, start)
+    ```
+
+    ## Use instead
+    ```python
+    import torch
+
+    encoder = torch.nn.Linear(4, 4)
+    model = torch.nn.Sequential(encoder, torch.nn.Linear(4, 1))
+    slow = torch.optim.SGD(encoder.parameters(), lr=0.0)
+    fast = torch.optim.SGD(model[1].parameters(), lr=0.1)
+    start = encoder.weight.detach().clone()
+    model(torch.randn(8, 4)).square().mean().backward()
+    slow.step()
+    fast.step()
+    assert torch.equal(encoder.weight, start)
+    ```
+
+    ## Limits
+    Filtered parameter lists, wrappers such as Lookahead, successive phases, and weights that are restored
+    afterwards are left alone. So is an overlap that both optimizers spell out, each with its own backward pass.
+    """
+
+    code = "TL301"
+    name = "parameter-in-two-optimizers"
+
+    def check(self, trace: Trace) -> Iterator[Report]:
+        steps: dict[Obj, list[Step]] = {}
+        for step in trace.of(Step):
+            steps.setdefault(step.optimizer, []).append(step)
+        for first, second in itertools.combinations(list(steps.values())[:24], 2):
+            earlier, later = sorted((first, second), key=lambda own: _built(trace, own[0]).time)
+            for overlap in _overlaps(trace, earlier, later):
+                report = overlap.nested() or overlap.same_gradient() or overlap.taken_in() or overlap.never_reset()
+                if report is not None:
+                    yield report
+                    break
+
+
+def _built(trace: Trace, step: Step) -> BuildOptimizer | Obj:
+    return next((built for built in trace.of(BuildOptimizer) if built.optimizer is step.optimizer), step.optimizer)
+
+
+def _overlaps(trace: Trace, earlier: list[Step], later: list[Step]) -> Iterator[_Overlap]:
+    if any(earlier[0].optimizer in sources([b.optimizer]) for b in later[:1] if isinstance(b.optimizer.origin, Call)):
+        return
+    for one, other in itertools.product(trace.training.owned(earlier[-1]), trace.training.owned(later[-1])):
+        guard = trace.containment.overlap(one[:2], other[:2])
+        if guard and one.seen and other.seen:
+            yield _Overlap(trace, earlier, later, one.weights, other.weights, guard)
+
+
+class _Overlap:
+    """Weights that two stepped optimizers both own. `earlier` was built first."""
+
+    def __init__(self, trace: Trace, earlier: list[Step], later: list[Step], one: Obj, other: Obj, guard: Guard) -> None:
+        self.trace, self.earlier, self.later = trace, earlier, later
+        self.first_built, self.second_built = _built(trace, earlier[0]), _built(trace, later[0])
+        self.later_is_wider = bool(trace.containment.within(one, other))
+        self.same = extent(one) is extent(other)
+        self.shared = one if self.later_is_wider else other
+        # `filter(lambda p: p.requires_grad, ...)` leaves out what was frozen at the time.
+        frozen = trace.training.frozen(self.shared, self.first_built.time) | trace.training.frozen(self.shared, self.second_built.time)
+        self.guard = guard - frozen
+
+    def _updates(self, step: Step) -> Guard:
+        return self.trace.training.updates(step, (ALWAYS, self.shared))[0] & self.guard
+
+    def _has_gradient(self, step: Step) -> Guard:
+        training = self.trace.training
+        return any_of(
+            any_of(guard for guard, _ in training.receives(backward, (ALWAYS, self.shared))) - training.cleared(self.shared, backward.time, step.time)
+            for backward in self.trace.between(Backward, 0, step.time)[-6:]
+        )
+
+    def _restored(self, after: int, before: float) -> Guard:
+        """The paths on which the weights are, or may have been, set to something else."""
+        trace = self.trace
+        writes: list[Write | Rebind] = [*trace.between(Write, after, before), *trace.between(Rebind, after, before)]
+        restored = any_of(ALWAYS if w.guard.selective else w.guard for w in writes if trace.containment.may_overlap(w.target, self.shared))
+        return restored | any_of(e.guard for e in trace.training.escapes(self.shared) if after < e.time < before and isinstance(e, Call))
+
+    def _report(self, cause: BuildOptimizer | Obj, message: str, help_: str, steps: list[Note], condition: str | None = None) -> Report:
+        other = self.second_built if cause is self.first_built else self.first_built
+        note = Note(cause, f"takes {weights_name(self.shared)}")
+        story = [*([Note(other, "owns them too")] if other.time > 0 else []), note, *(n for step in steps for n in told(step, cause))]
+        message, confidence = qualified(message, condition)
+        return Report(note, message, help_, story, confidence)
+
+    def nested(self) -> Report | None:
+        inner, built = self.later[0], self.second_built
+        for current in passes(built.loop):
+            outer = [step for step in self.earlier if pass_of(step, current.loop) is not None]
+            if current.loop.time < self.first_built.time or not outer or pass_of(inner, current.loop) is not current:
+                continue
+            following = [e.time for e in (*outer, *self.trace.of(BuildOptimizer)) if e.time > inner.time and pass_of(e, current.loop) not in (None, current)]
+            guard = (self._updates(inner) & any_of(map(self._updates, outer))) - self._restored(inner.time, min(following, default=float("inf")))
+            if self.trace.possible(guard & self._has_gradient(inner)):
+                message = f"this inner optimizer steps {weights_name(self.shared)}, which the outer one owns, so the inner loop trains the real model"
+                steps = [Note(inner, "changes them for good"), Note(outer[0], "the outer optimizer steps them too")]
+                return self._report(built, message, "adapt a `copy.deepcopy` of the model, or restore the weights afterwards", steps)
+        return None
+
+    def same_gradient(self) -> Report | None:
+        steps = sorted([*self.earlier, *self.later], key=lambda step: step.time)
+        for one, other in itertools.pairwise(steps):
+            if one.optimizer is other.optimizer:
+                continue
+            renewed = any_of(backward.guard for backward in self.trace.between(Backward, one.time, other.time))
+            guard = (self._updates(one) & self._updates(other)) - renewed - self.trace.training.cleared(self.shared, one.time, other.time)
+            if self.trace.possible(guard & (self._has_gradient(one) | self._unseen_gradient(one))):
+                message = f"two optimizers own {weights_name(self.shared)}, so each gradient is applied twice"
+                notes = [Note(one, "applies the gradient"), Note(other, "applies it again")]
+                return self._report(self._wider, message, "give each parameter to one optimizer", notes)
+        return None
+
+    def _unseen_gradient(self, step: Step) -> Guard:
+        """Where the model is out of sight, so are the weights that a backward pass reaches."""
+        recent = self.trace.between(Backward, 0, step.time)[-4:]
+        hidden = any(use.layer is None and isinstance(use.event, Call | Forward) for b in recent for use in self.trace.graph.uses(b))
+        return ALWAYS if hidden and self.same else NEVER
+
+    @property
+    def _wider(self) -> BuildOptimizer | Obj:
+        return self.second_built if self.later_is_wider else self.first_built
+
+    def taken_in(self) -> Report | None:
+        wide, narrow = (self.later, self.earlier) if self.later_is_wider else (self.earlier, self.later)
+        if self.same or site(self.first_built) == site(self.second_built):
+            return None
+        for one, other in itertools.product(wide[:4], narrow[:4]):
+            interleaved = any(a is b and a.loop.time > self.second_built.time for a, b in shared_loops(one, other))
+            if interleaved and self.trace.possible(self._updates(one) & self._updates(other) & self._has_gradient(one)):
+                message = f"this optimizer also takes in {weights_name(self.shared)}, which another was given on its own, so both losses train them"
+                notes = [Note(other, "steps them for one loss"), Note(one, "steps them for the other")]
+                return self._report(self._wider, message, "leave them out of this optimizer's parameters", notes, "that is not intended")
+        return None
+
+    def never_reset(self) -> Report | None:
+        first, second = self.first_built, self.second_built
+        if not (isinstance(first, BuildOptimizer) and isinstance(second, BuildOptimizer)) or route(first) != route(second):
+            return None
+        step = self.earlier[0]
+        for current, following in shared_loops(first, second):
+            trains_in_a_loop = step.loop is not None and step.loop.loop.time > first.time
+            if current is following or current.loop.iterable is None or current.element is None or not trains_in_a_loop:
+                continue
+            guard = (self._updates(step) & self._updates(self.later[0])) - self._restored(step.time, self.later[0].time)
+            if self._data_depends_on(current, step) and self.trace.possible(guard):
+                message = f"each pass builds a new optimizer but keeps {weights_name(self.shared)}, so it starts from the last pass's training"
+                notes = [Note(step, "changes them for good")]
+                return self._report(first, message, "start each pass from a fresh model or a `copy.deepcopy`", notes, "the passes are meant to be independent")
+        return None
+
+    def _data_depends_on(self, current: Pass, step: Step) -> bool:
+        """Tasks and folds differ in their data. Phases of one training differ in their settings."""
+        element = current.members()
+        uses = [use for backward in self.trace.between(Backward, current.loop.time, step.time) for use in self.trace.graph.uses(backward)]
+        data = sources(v for use in uses if isinstance(use.event, Forward | Call) for v in use.event.operands[:1] if self.trace.containment.may_overlap(use.weights, self.shared))
+        return not element.isdisjoint(data)

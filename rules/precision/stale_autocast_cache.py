@@ -1,0 +1,163 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.api import (
+    ALWAYS,
+    FRAMEWORK_REGION,
+    Autocast,
+    Call,
+    Change,
+    ClearAutocastCache,
+    Note,
+    Operation,
+    Rebind,
+    Report,
+    Rule,
+    Step,
+    Trace,
+    Use,
+    Write,
+    any_of,
+    autocast_regions,
+    objects,
+    root,
+    route,
+    seen_from,
+    shared_loops,
+    tables,
+    text,
+    uses_autocast_cache,
+)
+
+from ..wording import assumption, change_note, qualified, told
+
+LIGHTNING = (
+    "the Trainer uses mixed precision (`16-mixed` or `bf16-mixed`) on a Lightning that keeps autocast's cache, "
+    "as 2.5.1 does and 2.5.5 to 2.6.6 do not"
+)
+
+
+class StaleAutocastCache(Rule):
+    """Weights change inside an autocast region, which goes on using its first copy of them.
+
+    ## Why it matters
+    Autocast casts each weight to low precision once, and caches the copy until the outermost region ends.
+    After a step or a load inside the region, forward passes still use the old copy. The weights change and
+    the output does not.
+
+    ## Example
+    ```python
+    import torch
+
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    data, losses = torch.randn(8, 4), []
+    with torch.autocast("cpu"):
+        for _ in range(3):
+            loss = model(data).float().square().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+    assert losses[-1] != losses[0]
+    ```
+
+    ## Use instead
+    ```python
+    import torch
+
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    data, losses = torch.randn(8, 4), []
+    for _ in range(3):
+        with torch.autocast("cpu"):
+            loss = model(data).float().square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    assert losses[-1] != losses[0]
+    ```
+
+    ## Limits
+    Nothing is cached under `cache_enabled=False` or `inference_mode`, or for frozen or low-precision weights,
+    `Embedding` and `LayerNorm`. `autocast("cuda")` does nothing without CUDA. Lightning runs `training_step`
+    inside a region of its own under mixed precision; an inner loop there is `likely`, since only some
+    versions keep the cache.
+    """
+
+    code = "TL401"
+    name = "stale-autocast-cache"
+
+    def check(self, trace: Trace) -> Iterator[Report]:
+        if not trace.of(Autocast) or not (trace.of(Step) or trace.of(Write) or trace.of(Rebind)):
+            return
+        by_region: dict[Autocast, list[Use]] = {}
+        for use in trace.graph.all_uses:
+            if use.event.contexts and _is_cached(trace, use):
+                for region in autocast_regions(use.event):
+                    by_region.setdefault(region, []).append(use)
+        reported = set()
+        for region, uses in by_region.items():
+            for first, change, again in _stale_uses(trace, region, uses):
+                if change.event not in reported:  # the outermost region comes first
+                    reported.add(change.event)
+                    yield _report(region, first, change, again)
+
+
+def _is_cached(trace: Trace, use: Use) -> bool:
+    event = use.event
+    if isinstance(event, Operation):
+        # The cache is for leaves; `w.t()` is cast anew each time.
+        return event.name in tables.AUTOCAST_OPERATIONS and any(root(o) is use.weights and (o is use.weights or getattr(o, "operation", "") == "parameters") for _, o in objects(event.operands))
+    if use.layer is not None and not use.layer.autocast_caches:
+        return False
+    if any(move.to in tables.OTHER_DTYPES for move in trace.storage.placements(use.weights, event.time)):
+        return False
+    return use.seen or tables.MODULE in use.weights.roles or (isinstance(event, Call) and event.receiver is not None and tables.MODULE in event.receiver.roles and event in trace.training.forwards)
+
+
+def _changes(trace: Trace, use: Use) -> list[Change]:
+    changes = [c for c in trace.storage.changes(use.weights) if c.evidence != "possible" and isinstance(c.event, Step | Write)]
+    changes += [Change(r, trace.containment.overlap((ALWAYS, use.weights), (r.guard, r.target)), "seen") for r in trace.of(Rebind)]
+    return [c for c in changes if c.guard and (isinstance(c.event, Step) or tables.BUFFER not in root(getattr(c.event, "target")).roles)]
+
+
+def _stale_uses(trace: Trace, region: Autocast, uses: list[Use]) -> Iterator[tuple[Use, Change, Use]]:
+    by_weights: dict[object, list[Use]] = {}
+    for use in uses:
+        by_weights.setdefault(use.weights, []).append(use)
+    for same in by_weights.values():
+        for change in _changes(trace, same[0]) if len(same) > 1 else ():
+            before = [use for use in same if use.event.time < change.event.time][-3:]
+            after = [use for use in same if use.event.time > change.event.time][:3]
+            pairs = ((first, again) for first in reversed(before) for again in after)
+            found = next((pair for pair in pairs if _is_stale(trace, region, pair[0], change, pair[1])), None)
+            if found is not None:
+                yield found[0], change, found[1]
+
+
+def _is_stale(trace: Trace, region: Autocast, first: Use, change: Change, again: Use) -> bool:
+    if FRAMEWORK_REGION in region.manager.roles and region.enabled is not ALWAYS:
+        looped = any(one is not other and one.loop.time > region.time for one, other in shared_loops(first.event, again.event))
+        if not looped or not isinstance(change.event, Step) or route(first.event) != route(again.event):
+            return False
+    guard = region.guard & change.guard
+    for use in (first, again):
+        guard &= (use.guard & uses_autocast_cache(use.event)) - trace.training.frozen(use.weights, use.event.time)
+    clears = trace.between(ClearAutocastCache, first.event.time, again.event.time)
+    return trace.possible(guard - any_of(ALWAYS if clear.guard.selective else clear.guard for clear in clears))
+
+
+def _report(region: Autocast, first: Use, change: Change, again: Use) -> Report:
+    by_framework = FRAMEWORK_REGION in region.manager.roles
+    stale = Note(again.event, "still uses the cached copy of the old weights")
+    cause = change_note(change) if by_framework else Note(region, "caches each cast weight until this region ends")
+    switch = None if region.enabled is ALWAYS else "autocast is enabled here"
+    message = f"`{text(seen_from(again.event, change.event))}` ignores the update by `{text(seen_from(change.event, again.event))}`, because autocast reuses its first copy of the weights"
+    message, confidence = qualified(message, LIGHTNING if by_framework else assumption(change) or switch)
+    story = [*([] if by_framework else [cause]), *told(change_note(change), region), *told(stale, region)]
+    if by_framework:
+        return Report(cause, message, "call `torch.clear_autocast_cache()` after the step", story, confidence)
+    return Report(cause, message, "wrap only the forward pass in autocast, or pass `cache_enabled=False`", story, confidence)

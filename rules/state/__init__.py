@@ -1,0 +1,1 @@
+"""The state of modules and of loops."""

@@ -1,0 +1,73 @@
+"""Phrases that several rules use."""
+
+from __future__ import annotations
+
+from torchlint.api import (
+    REPRESENTATIVE,
+    Call,
+    Change,
+    Confidence,
+    Gap,
+    Located,
+    Note,
+    Obj,
+    Step,
+    View,
+    Write,
+    extent,
+    root,
+    seen_from,
+    site,
+    subject,
+    tables,
+    text,
+    views,
+)
+
+
+def weights_name(weights: Obj) -> str:
+    """The user's words for a weight, or for the module whose weights are meant."""
+    owner = root(weights)
+    if tables.GRADIENT in owner.roles and isinstance(weights, View):
+        return f"`{text(list(views(weights))[-1])}`"
+    if REPRESENTATIVE not in owner.roles and owner.origin is None and tables.MODULE not in owner.roles:
+        return f"`{text(owner)}`"
+    chain = list(views(weights))
+    name = text(subject(chain[-1])) if chain else text(extent(weights))
+    return f"the weights of `{name}`" if REPRESENTATIVE in owner.roles else f"`{name}`"
+
+
+def change_note(change: Change) -> Note:
+    event = change.event
+    if isinstance(event, Gap):
+        return Note(event, "training may go on between calls of these methods")
+    if isinstance(event, Call):
+        return Note(event, "may update the weights in place")
+    if isinstance(event, Step) and event.by:
+        return Note(event, f"{event.by} steps the optimizer here, which overwrites the weights in place")
+    if isinstance(event, Write) and event.name == "max_norm":
+        return Note(event, "with `max_norm`, a lookup rescales the weight in place")
+    return Note(event, "overwrites the values in place")
+
+
+def told(note: Note, cause: Located) -> list[Note]:
+    """A note, after the call that leads to it if it lies in another function than the cause."""
+    call = seen_from(note.at, cause)
+    return [note] if site(call) == site(note.at) else [Note(call, f"calls `{note.at.frame.name}`"), note]
+
+
+def assumption(change: Change) -> str | None:
+    """What a finding rests on, if the write that it needs was not seen."""
+    if change.evidence == "seen":
+        return None
+    if isinstance(change.event, Gap):
+        return "training goes on between the calls"
+    if isinstance(change.event, Step):
+        return f"`{text(subject(change.event))}` updates these weights"
+    return f"`{text(change.event)}` updates the weights"
+
+
+def qualified(message: str, *assumptions: str | None) -> tuple[str, Confidence]:
+    """A finding is `certain` unless it rests on something out of sight, which the message then names."""
+    unseen = [condition for condition in assumptions if condition]
+    return (f"{message}, if {' and '.join(unseen)}", "likely") if unseen else (message, "certain")

@@ -1,0 +1,3 @@
+from torchlint._cli import main
+
+main(prog_name="torchlint")

@@ -1,0 +1,338 @@
+"""Python's own functions, and the parts of the standard library that carry values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from torchlint._engine.classes import Class
+from torchlint._engine.copies import Copier
+from torchlint._engine.events import Operation
+from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
+from torchlint._engine.managers import EXIT_STACK
+from torchlint._engine.values import (
+    NONE,
+    REPRESENTATIVE,
+    Arguments,
+    Const,
+    Count,
+    Dict,
+    External,
+    Generator,
+    Item,
+    Native,
+    Obj,
+    Partial,
+    Seq,
+    Super,
+    Value,
+    constant,
+    only,
+    options,
+)
+from torchlint._syntax import ir
+
+if TYPE_CHECKING:
+    from torchlint._engine.machine import Machine
+
+Model = Callable[[Arguments, ir.Node], Value | None]
+
+#: They read their arguments, and keep and change nothing.
+READERS = frozenset(
+    "print sum min max abs round float int str repr format any all pow divmod open hash bool callable issubclass".split()
+)
+READING_PACKAGES = ("logging.", "math.", "os.", "time.", "warnings.", "json.", "pickle.", "operator.", "pprint.")
+PLAIN_TYPES = {
+    f"builtins.{kind.__name__}": kind for kind in (int, float, str, bool, list, tuple, set, dict, bytes)
+}
+COLLECTORS = {
+    "builtins.list": "list", "builtins.tuple": "tuple", "builtins.set": "set", "builtins.frozenset": "set",
+    "builtins.sorted": "list", "collections.deque": "list",
+}  # fmt: skip
+PASS_THROUGH = (
+    "builtins.iter", "itertools.cycle", "itertools.islice", "tqdm.tqdm", "tqdm.auto.tqdm", "tqdm.notebook.tqdm",
+    "tqdm.autonotebook.tqdm", "rich.progress.track", "contextlib.contextmanager", "builtins.staticmethod",
+)  # fmt: skip
+
+
+class Builtins:
+    packages = frozenset(
+        "abc builtins collections contextlib copy dataclasses functools itertools json logging math operator os "
+        "pickle random sys time tqdm types typing warnings".split()
+    )
+
+    def __init__(self, machine: Machine) -> None:
+        self.m = machine
+        self._models: dict[str, Model] = {
+            "builtins.range": self._range,
+            "tqdm.trange": self._range,
+            "itertools.count": lambda arguments, node: self._range(Arguments([arguments.get(0) or Const(0)] * 2), node),
+            "builtins.enumerate": self._enumerate,
+            "builtins.zip": self._zip,
+            "itertools.zip_longest": self._zip,
+            "builtins.reversed": self._reversed,
+            "builtins.map": self._map,
+            "builtins.filter": self._filter,
+            "builtins.next": self._next,
+            "builtins.len": self._length,
+            "builtins.id": lambda arguments, node: machine.compute(Operation((), "id", arguments), node),
+            "builtins.isinstance": self._isinstance,
+            "builtins.hasattr": self._hasattr,
+            "builtins.getattr": self._getattr,
+            "builtins.setattr": self._setattr,
+            "builtins.super": self._super,
+            "builtins.type": self._type,
+            "builtins.dict": self._dict,
+            "collections.OrderedDict": self._dict,
+            "collections.defaultdict": self._defaultdict,
+            "collections.namedtuple": self._namedtuple,
+            "types.SimpleNamespace": self._namespace,
+            "argparse.Namespace": self._namespace,
+            "itertools.chain": self._chain,
+            "itertools.chain.from_iterable": lambda a, node: self._chain(Arguments(spread=tuple(a.positional)), node),
+            "functools.partial": lambda a, _: Partial(a.positional[0], a.without_first()) if a.positional else None,
+            "typing.cast": lambda arguments, _: arguments.get(1),
+            "copy.copy": lambda arguments, node: Copier(machine, False, node).copy(arguments.get(0) or NONE),
+            "copy.deepcopy": lambda arguments, node: Copier(machine, True, node).copy(arguments.get(0) or NONE),
+            "contextlib.nullcontext": lambda _, node: machine.adopt(Obj("contextlib.nullcontext"), node),
+            EXIT_STACK: lambda _, node: machine.adopt(Seq(EXIT_STACK), node),
+            **dict.fromkeys(PASS_THROUGH, lambda arguments, _: arguments.get(0, "iterable")),
+        }
+
+    def call(self, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
+        m, model = self.m, self._models.get(name)
+        if model is not None:
+            return model(arguments, node)
+        if name in COLLECTORS:
+            source = arguments.get(0)
+            return m.adopt(Seq(COLLECTORS[name], tuple(m.loops.items(source, node)) if source else ()), node)
+        short = name.removeprefix("builtins.")
+        if short in READERS or name.startswith(READING_PACKAGES):
+            first = arguments.get(0)
+            if isinstance(first, Generator):
+                arguments = arguments.without_first().after(self._iterator(m.loops.items(first, node), node))
+            return m.operate(short.removeprefix("operator."), arguments, node)
+        return None
+
+    def _iterator(self, items: list[Item], node: ir.Node) -> Seq:
+        return self.m.adopt(Seq("generator", tuple(items)), node)
+
+    def _range(self, arguments: Arguments, node: ir.Node) -> Value:
+        m = self.m
+        bounds = [constant(bound, ...) for bound in arguments.positional]
+        start = bounds[0] if len(bounds) > 1 else 0
+        if bounds == [1]:
+            return m.containers.sequence("range", [Const(0)], node)
+        rising = len(bounds) < 3 or bounds[2] is ... or (isinstance(bounds[2], int) and bounds[2] > 0)
+        items = tuple(
+            Item(ALWAYS, m.loops.counter(start if rising else ..., count is Count.FIRST, node), count)
+            for count in (Count.FIRST, Count.LATER)
+        )
+        return m.operate("range", arguments, node, Seq("range", items))
+
+    def _enumerate(self, arguments: Arguments, node: ir.Node) -> Value | None:
+        m, source = self.m, arguments.get(0, "iterable")
+        start = constant(arguments.get(1, "start") or Const(0), ...)
+        if source is None:
+            return None
+        if isinstance(source, Generator):
+
+            def run(consume: Callable[[Value], None]) -> None:
+                source.run(lambda member: consume(m.containers.sequence("tuple", (m.unknown(node), member), node)))
+
+            return Generator(run)
+        exact = m.containers.exact(source) is not None
+        items = []
+        for position, item in enumerate(m.loops.items(source, node)):
+            index: Value
+            if exact and isinstance(start, int):
+                index = Const(start + position)
+            elif item.stands_for is Count.EACH and isinstance(member := only(item.value), Obj):
+                index = m.part(member, "*index", node)
+            else:
+                index = m.loops.counter(start, position == 0, node)
+            items.append(item._replace(value=m.containers.sequence("tuple", (index, item.value), node)))
+        return self._derived("enumerate", items, arguments, node)
+
+    def _derived(self, name: str, items: list[Item], arguments: Arguments, node: ir.Node) -> Value:
+        return self.m.compute(Operation((), name, arguments), node, Seq("generator", tuple(items)))
+
+    def _zip(self, arguments: Arguments, node: ir.Node) -> Value | None:
+        m = self.m
+        if arguments.spread or not arguments.positional:
+            return m.operate("zip", arguments, node)
+        columns = [m.loops.items(source, node) for source in arguments.positional]
+        # The column that is known best sets the rows.
+        leader = min(columns, key=lambda column: max((item.stands_for for item in column), default=Count.LATER))
+        items = []
+        for position, lead in enumerate(leader):
+            row = [column[position] if position < len(column) else None for column in columns]
+            values = [m.unknown(node) if item is None else item.value for item in row]
+            guard = ~any_of(~item.guard for item in row if item is not None)
+            items.append(Item(guard, m.containers.sequence("tuple", values, node), lead.stands_for))
+        return self._derived("zip", items, arguments, node)
+
+    def _reversed(self, arguments: Arguments, node: ir.Node) -> Value | None:
+        members = self.m.containers.exact(arguments.get(0) or NONE)
+        return arguments.get(0) if members is None else self.m.containers.sequence("generator", members[::-1], node)
+
+    def _map(self, arguments: Arguments, node: ir.Node) -> Value | None:
+        m = self.m
+        if len(arguments.positional) != 2:
+            return None
+        function, source = arguments.positional
+        mapped = m.adopt(Seq("generator"), node)
+        m.loops.iterate(source, node, lambda v: m.containers.append(mapped, m.calls.call(function, Arguments([v]), node)))
+        return mapped
+
+    def _filter(self, arguments: Arguments, node: ir.Node) -> Value | None:
+        m = self.m
+        if len(arguments.positional) != 2:
+            return None
+        test, source = arguments.positional
+        kept = m.adopt(Seq("generator"), node)
+
+        def keep(member: Value) -> None:
+            verdict = member if isinstance(test, Const) else m.calls.call(test, Arguments([member]), node)
+            with m.only_if(m.conditions.truth(verdict)):
+                m.containers.append(kept, member)
+
+        m.loops.iterate(source, node, keep)
+        return kept
+
+    def _chain(self, arguments: Arguments, node: ir.Node) -> Value:
+        m = self.m
+        sources = [Item(ALWAYS, source) for source in arguments.positional]
+        sources += [item for spread in arguments.spread for item in m.loops.items(spread, node)]
+        items = [
+            Item(source.guard & item.guard, item.value, max(source.stands_for, item.stands_for))
+            for source in sources
+            for item in m.loops.items(source.value, node)
+        ]
+        return self._derived("chain", items, arguments, node)
+
+    def _next(self, arguments: Arguments, node: ir.Node) -> Value:
+        m, source = self.m, only(arguments.get(0))
+        if isinstance(source, Seq) and len(source.items) == 1 and source.items[0].stands_for is Count.EACH:
+            member = only(source.items[0].value)
+            if isinstance(member, Obj) and member.owner is not None:
+                first = m.part(member.owner, "*first", node)
+                first.roles = member.roles - {REPRESENTATIVE}
+                return first
+        return m.adopt(Obj(), node)
+
+    def _length(self, arguments: Arguments, node: ir.Node) -> Value:
+        members = self.m.containers.exact(arguments.get(0) or NONE)
+        return self.m.compute(Operation((), "len", arguments), node) if members is None else Const(len(members))
+
+    def _isinstance(self, arguments: Arguments, node: ir.Node) -> Value | None:
+        m = self.m
+        if len(arguments.positional) != 2:
+            return None
+        value, expected = arguments.positional
+        types = m.containers.exact(expected) or [expected]
+        holds = any_of(when & self._is_a(option, kind) for when, option in options(value, m.guard) for kind in types)
+        return m.expressions.outcome(ALWAYS if m.guard.implies(holds) else holds, node)
+
+    def _is_a(self, value: Value, kind: Value) -> Guard:
+        known: bool | None = None
+        if isinstance(kind, Class):
+            if isinstance(value, Obj) and value.cls is not None:
+                known = any(cls.node is kind.node for cls in value.cls.mro)
+            elif isinstance(value, Const | Seq | Dict) or (isinstance(value, Obj) and value.kind):
+                known = False
+        elif isinstance(kind, External):
+            plain = PLAIN_TYPES.get(kind.name)
+            if isinstance(value, Const):
+                known = isinstance(value.value, plain) if plain else (False if value.value is None else None)
+            elif isinstance(value, Seq | Dict) and plain:
+                known = plain is dict if isinstance(value, Dict) else plain.__name__ == value.kind
+            elif isinstance(value, Obj):
+                known = self.m.library.is_instance(value, kind.name)
+        if known is None:
+            return self.m.conditions.unknown("isinstance", value, kind)
+        return ALWAYS if known else NEVER
+
+    def _has(self, value: Value, name: Value) -> Guard:
+        m, found = self.m, NEVER
+        for when, option in options(value, m.guard):
+            text = constant(name)
+            defined = isinstance(option, Obj) and (text in option.attrs or (option.cls and option.cls.lookup(str(text))))
+            found |= when if defined else when & m.conditions.unknown("hasattr", option, name)
+        return found
+
+    def _hasattr(self, arguments: Arguments, node: ir.Node) -> Value | None:
+        if len(arguments.positional) != 2:
+            return None
+        return self.m.expressions.outcome(self._has(*arguments.positional), node)
+
+    def _getattr(self, arguments: Arguments, node: ir.Node) -> Value | None:
+        m = self.m
+        if len(arguments.positional) < 2:
+            return None
+        value, name = arguments.positional[:2]
+
+        def load(option: Value) -> Value:
+            text = constant(name)
+            if isinstance(text, str):
+                return m.attributes.load(option, text, node)
+            if isinstance(option, External):
+                return m.names.external(f"{option.name}.?")
+            return m.containers.load(m.part(option, "__dict__", node), name, node) if isinstance(option, Obj) else m.unknown(node)
+
+        return m.distribute(value, node, load)
+
+    def _setattr(self, arguments: Arguments, node: ir.Node) -> Value | None:
+        m = self.m
+        if len(arguments.positional) != 3:
+            return None
+        target, name, value = arguments.positional
+
+        def store(option: Value) -> None:
+            text = constant(name)
+            if isinstance(text, str):
+                m.attributes.store(option, text, value, node)
+            elif isinstance(option, Obj):
+                m.containers.store(m.part(option, "__dict__", node), name, value, node)
+                m.attributes.hold(option, value)
+
+        m.distribute(target, node, store)
+        return NONE
+
+    def _super(self, arguments: Arguments, node: ir.Node) -> Value | None:
+        frame = self.m.frame
+        cls = arguments.get(0) or (frame.function.owner if frame.function else None)
+        instance = arguments.get(1) or next(iter(frame.arguments.values()), None)
+        return Super(cls, instance) if isinstance(cls, Class) and instance is not None else None
+
+    def _type(self, arguments: Arguments, node: ir.Node) -> Value:
+        value = only(arguments.get(0))
+        if isinstance(value, Obj) and value.cls is not None:
+            return value.cls
+        if isinstance(value, Seq) and value.kind in ("list", "tuple"):
+            return self.m.names.external(f"builtins.{value.kind}")
+        return self.m.compute(Operation((), "type", arguments), node)
+
+    def _dict(self, arguments: Arguments, node: ir.Node) -> Dict:
+        m = self.m
+        mapping = m.adopt(Dict(), node)
+        for source in (*arguments.positional, *arguments.spread_keywords):
+            m.containers.update(mapping, source, node)
+        for name, value in arguments.keywords.items():
+            m.containers.put(mapping, Const(name), value, node)
+        return mapping
+
+    def _defaultdict(self, arguments: Arguments, node: ir.Node) -> Value:
+        mapping = self._dict(arguments.without_first(), node)
+        mapping.factory = arguments.get(0)
+        return mapping
+
+    def _namespace(self, arguments: Arguments, node: ir.Node) -> Value:
+        return self.m.classes.record((), arguments, node)
+
+    def _namedtuple(self, arguments: Arguments, node: ir.Node) -> Value | None:
+        spec = arguments.get(1, "field_names") or NONE
+        text = constant(spec)
+        names = text.replace(",", " ").split() if isinstance(text, str) else []
+        names += [str(constant(member)) for member in self.m.containers.exact(spec) or ()]
+        return Native(lambda given, at: self.m.classes.record(tuple(names), given, at)) if names else None

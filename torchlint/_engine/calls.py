@@ -1,0 +1,261 @@
+"""Calls. The project's functions are inlined, since what they do depends on how their arguments relate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from torchlint._engine.classes import Class
+from torchlint._engine.containers import flatten
+from torchlint._engine.events import Call, Frame
+from torchlint._engine.guards import NEVER
+from torchlint._engine.values import (
+    NONE,
+    Arguments,
+    Choice,
+    Const,
+    Decorated,
+    Dict,
+    External,
+    Function,
+    Generator,
+    Native,
+    Obj,
+    Partial,
+    Scope,
+    Seq,
+    Super,
+    Value,
+    options,
+)
+from torchlint._syntax import ir
+
+if TYPE_CHECKING:
+    from torchlint._engine.machine import Machine
+
+MAX_RECURSION = 2
+#: The role of an instance that may belong to a subclass, and so may have other hooks than its class.
+MAY_BE_SUBCLASS = "may be a subclass"
+
+
+class Calls:
+    def __init__(self, machine: Machine) -> None:
+        self.m = machine
+        #: The functions that a caller has run, and those among them that it ran through every branch.
+        self.called: set[ir.FunctionDef] = set()
+        self.covered: set[ir.FunctionDef] = set()
+
+    def call(self, callee: Value, arguments: Arguments, node: ir.Node) -> Value:
+        m = self.m
+        if type(callee) is External:
+            modelled = m.builtins.call(callee.name, arguments, node) or m.library.call(callee.name, arguments, node)
+            return modelled or self.unknown(callee.name, arguments, node)
+        if type(callee) is Function:
+            return self.inline(callee, arguments, node)
+        if isinstance(callee, Choice):
+            return m.distribute(callee, node, lambda option: self.call(option, arguments, node))
+        if isinstance(callee, Obj):
+            return self._call_object(callee, arguments, node)
+        if isinstance(callee, Class):
+            return m.classes.instantiate(callee, arguments, node)
+        if isinstance(callee, Partial):
+            first = callee.arguments
+            joined = arguments.after(*first.positional)
+            joined.keywords = first.keywords | arguments.keywords
+            joined.spread += first.spread
+            joined.spread_keywords += first.spread_keywords
+            return self.call(callee.function, joined, node)
+        if isinstance(callee, Decorated):
+            results: list[Value] = []
+            m.managers.around(callee.manager, node, lambda _: results.append(self.call(callee.function, arguments, node)))
+            return results[0]
+        if isinstance(callee, Native):
+            return callee.run(arguments, node)
+        return self.unknown("", arguments, node)
+
+    def _call_object(self, callee: Obj, arguments: Arguments, node: ir.Node) -> Value:
+        if callee.cls is not None and callee.cls.lookup("__call__"):
+            return self.method(callee, "__call__", arguments, node)
+        modelled = self.m.library.invoke(callee, arguments, node)
+        if modelled is not None:
+            return modelled
+        if callee.owner is not None and callee.name is not None:
+            return self.builtin_method(callee.owner, callee.name, arguments, node)
+        return self.unknown("", arguments, node, callee)
+
+    def method(self, receiver: Value, name: str, arguments: Arguments, node: ir.Node) -> Value:
+        m = self.m
+        if isinstance(receiver, Choice):
+            if m.library.is_plain_method(name) and all(type(o) is Obj and not o.cls for _, o in options(receiver)):
+                return m.operate(name, arguments.after(receiver), node)
+            return m.distribute(receiver, node, lambda option: self.method(option, name, arguments, node))
+        if isinstance(receiver, Obj):
+            defined = name in receiver.attrs or (receiver.cls is not None and receiver.cls.lookup(name))
+            if not defined or m.library.overrides(receiver, name):
+                return self.builtin_method(receiver, name, arguments, node)
+        elif isinstance(receiver, Const):
+            return m.operate(name, arguments.after(receiver), node)
+        elif isinstance(receiver, Super) and m.classes.inherited(receiver, name) is None:
+            return m.distribute(receiver.instance, node, lambda obj: self._base_method(obj, name, arguments, node))
+        return self.call(m.attributes.load(receiver, name, node), arguments, node)
+
+    def _base_method(self, instance: Value, name: str, arguments: Arguments, node: ir.Node) -> Value:
+        if not isinstance(instance, Obj):
+            return self.unknown(name, arguments, node)
+        if name == "__init__":
+            return self.m.library.method(instance, name, arguments, node) or NONE
+        return self.builtin_method(instance, name, arguments, node)
+
+    def builtin_method(self, receiver: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value:
+        """A method that the project does not define."""
+        m = self.m
+        if name == "__enter__":
+            return m.managers.enter(receiver, node) or receiver
+        if name == "__exit__":
+            m.managers.leave(receiver, node)
+            return NONE
+        result = m.container_methods.call(receiver, name, arguments, node) if isinstance(receiver, Seq | Dict) else None
+        result = result or m.library.method(receiver, name, arguments, node)
+        result = result or m.container_methods.call_on_unseen(receiver, name, arguments, node)
+        if result is not None:
+            return result
+        callee = m.part(receiver, name, node.function if isinstance(node, ir.Call) else node)
+        return m.library.invoke(callee, arguments, node) or self.unknown(name, arguments, node, callee, receiver)
+
+    def unknown(
+        self, name: str, arguments: Arguments, node: ir.Node, callee: Obj | None = None, receiver: Obj | None = None
+    ) -> Obj:
+        m = self.m
+        values = arguments.values()
+        for value in values:
+            # A bound method or a closure hands over the objects that it can reach.
+            if type(value) is Partial:
+                values += value.arguments.values()
+            elif type(value) is Function and value.closure is not None:
+                variables = value.closure.variables
+                reached = [variables[n] for n in sorted(value.node.summary.names) if n in variables]
+                values += [v for v in reached if isinstance(v, Obj | Choice)]
+        return m.compute(Call(flatten(values), name, arguments, callee, receiver), node)
+
+    def inline(self, function: Function, arguments: Arguments, node: ir.Node) -> Value:
+        m, definition = self.m, function.node
+        trains = definition in function.module.training_functions(m.library.landmarks)
+        recursion = sum(frame.function is not None and frame.function.node is definition for frame in m.frame.stack())
+        limit = None
+        if recursion < MAX_RECURSION and not self._is_placeholder(function, arguments):
+            limit = m.budget.grant(trains, m.frame.generous, m.frame.depth)
+        if limit is None:
+            return self._not_followed(function, arguments, node)
+        if definition.summary.yields:
+            return Generator(lambda consume: self._resume(function, arguments, node, consume))
+        return self.run(function, arguments, node, limit, generous=trains)
+
+    def _resume(self, function: Function, arguments: Arguments, node: ir.Node, consume: Callable[[Value], None]) -> None:
+        m = self.m
+        trains = function.node in function.module.training_functions(m.library.landmarks)
+        limit = m.budget.grant(trains, m.frame.generous, m.frame.depth)
+        if limit is None:
+            consume(self._not_followed(function, arguments, node))
+        else:
+            self.run(function, arguments, node, limit, trains, consume)
+
+    def _not_followed(self, function: Function, arguments: Arguments, node: ir.Node) -> Value:
+        receiver = arguments.get(0) if function.owner is not None else None
+        if isinstance(receiver, Obj):
+            callee = self.m.part(receiver, function.node.name, node.function if isinstance(node, ir.Call) else node)
+            return self.unknown(function.node.name, arguments.without_first(), node, callee, receiver)
+        return self.unknown(function.node.name, arguments, node)
+
+    @staticmethod
+    def _is_placeholder(function: Function, arguments: Arguments) -> bool:
+        body, receiver = function.node.body, arguments.get(0)
+        if len(body) == 1 and isinstance(body[0], ir.Jump):
+            return True
+        return not body and isinstance(receiver, Obj) and MAY_BE_SUBCLASS in receiver.roles
+
+    def run(
+        self,
+        function: Function,
+        arguments: Arguments,
+        node: ir.Node,
+        limit: int,
+        generous: bool,
+        on_yield: Callable[[Value], None] | None = None,
+    ) -> Value:
+        m, caller, definition = self.m, self.m.frame, function.node
+        entry, outer_limit, raised, refusals = m.guard, m.budget.limit, len(m.raised), m.budget.refusals
+        # A frame without a scope is the unseen caller of a root.
+        is_root = caller.scope is None and m.time >= 0
+        frame = Frame(function.module, None, function, caller, None if is_root else node, m.loop, caller.depth + 1)
+        frame.on_yield, frame.generous = on_yield, generous or is_root
+        frame.arguments = self._bind(function, arguments, node)
+        frame.scope = Scope(entry, function.closure, {**frame.arguments})
+        m.frame, m.budget.limit = frame, outer_limit if is_root else limit
+        m.statements.run(definition.body)
+        if m.guard is not NEVER:
+            frame.returns.append((m.guard, NONE))
+        m.frame, m.guard, m.budget.limit = caller, entry, outer_limit
+        if not is_root and m.time >= 0:
+            self.called.add(definition)
+            if not frame.pruned and m.budget.refusals == refusals:
+                self.covered.add(definition)
+        if not frame.returns:
+            del m.raised[raised:]
+            return self._not_followed(function, arguments, node)
+        return frame.returns[0][1] if len(frame.returns) == 1 else m.merge(frame.returns, node)
+
+    def _bind(self, function: Function, arguments: Arguments, node: ir.Node) -> dict[str, Value]:
+        m, definition = self.m, function.node
+        bound: dict[str, Value] = {p.name: v for p, v in zip(definition.positional, arguments.positional, strict=False)}
+        keywords = dict(arguments.keywords)
+        for position, parameter in enumerate(definition.positional + definition.keyword_only):
+            if parameter.name in bound:
+                continue
+            if parameter.name in keywords:
+                bound[parameter.name] = keywords.pop(parameter.name)
+            elif arguments.spread and position < len(definition.positional):
+                index = Const(position - len(arguments.positional))
+                bound[parameter.name] = m.containers.load(arguments.spread[0], index, node)
+            elif arguments.spread_keywords:
+                bound[parameter.name] = m.containers.load(arguments.spread_keywords[0], Const(parameter.name), node)
+            else:
+                bound[parameter.name] = self._default(function, parameter, node)
+        if definition.star is not None:
+            rest = m.containers.sequence("tuple", arguments.positional[len(definition.positional) :], node)
+            for spread in arguments.spread:
+                rest.items += tuple(m.loops.items(spread, node))
+            bound[definition.star] = rest
+        if definition.double_star is not None:
+            mapping = bound[definition.double_star] = m.adopt(Dict(is_open=bool(arguments.spread_keywords)), node)
+            for name, value in keywords.items():
+                m.containers.put(mapping, Const(name), value, node)
+        return bound
+
+    def _default(self, function: Function, parameter: ir.Parameter, node: ir.Node) -> Value:
+        m = self.m
+        if parameter.default is None:
+            return m.unknown(node)
+        if isinstance(parameter.default, ir.Literal):
+            return Const(parameter.default.value)
+        if parameter.name not in function.defaults:
+            with m.aside(Frame(function.module, function.closure)):
+                function.defaults[parameter.name] = m.expressions.evaluate(parameter.default)
+        return function.defaults[parameter.name]
+
+    def decorate(self, function: Function) -> Value:
+        """Applies the decorators that wrap the function in code that is in sight. Others leave it as it is."""
+        m = self.m
+        result: Value = function
+        if not function.node.decorators:
+            return result
+        with m.aside(Frame(function.module, Scope(m.guard, function.closure), generous=True)):
+            for expression in reversed(function.node.decorators):
+                decorator = m.expressions.evaluate(expression)
+                if isinstance(decorator, External) and not isinstance(expression, ir.Call):
+                    decorator = m.library.call(decorator.name, Arguments(), expression) or decorator
+                if isinstance(decorator, Obj) and (decorator.kind or (decorator.cls and decorator.cls.lookup("__enter__"))):
+                    result = Decorated(result, decorator)
+                elif isinstance(decorator, Function) and decorator.node.summary.nests_function:
+                    wrapper = self.call(decorator, Arguments([result]), expression)
+                    result = wrapper if isinstance(wrapper, Function | Decorated) else result
+        return result

@@ -1,0 +1,168 @@
+"""Turns tests into guards.
+
+Tests of the same shape on the same values share one unknown, so `if use_amp:` or `if (i + 1) % n == 0:`
+means the same each time. Sharing can only remove paths, which never adds a finding.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable
+
+from torchlint._engine.events import Call, Operation
+from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of, fresh
+from torchlint._engine.values import (
+    REPRESENTATIVE,
+    Choice,
+    Const,
+    Count,
+    Counter,
+    Dict,
+    External,
+    Obj,
+    Seq,
+    Test,
+    Value,
+    objects,
+    only,
+    options,
+)
+
+NEGATIONS = {"ne": "eq", "is not": "is", "not in": "in", "ge": "lt", "le": "gt"}
+SHAPE_DEPTH = 4
+
+
+def shape(value: Value | None, depth: int = SHAPE_DEPTH) -> Hashable:
+    """Equal for values that were computed in the same way from the same things."""
+    value = only(value)
+    if isinstance(value, Const):
+        return ("const", value.value)
+    if isinstance(value, Obj) and depth:
+        origin = value.origin
+        if isinstance(value, Seq) and value.kind in ("tuple", "slice"):
+            return (value.kind, *[shape(item.value, depth - 1) for item in value.items])
+        if isinstance(origin, Operation | Call) and value.kind is None and not isinstance(value, Counter):
+            callee = origin.callee if isinstance(origin, Call) else None
+            if callee is None or all(isinstance(argument, Const) for argument in origin.arguments.values()):
+                return (origin.name, callee, *[shape(v, depth - 1) for v in origin.arguments.values()])
+    return value
+
+
+def about_a_representative(value: Value, depth: int = 6) -> bool:
+    for _, obj in objects(value):
+        if REPRESENTATIVE in obj.roles:
+            return True
+        sources: list[Value | None] = [obj.owner, obj.key, *(obj.origin.operands if obj.origin else ())]
+        if isinstance(obj.origin, Call):
+            sources.append(obj.origin.receiver)
+        if depth and any(about_a_representative(source, depth - 1) for source in sources[:6] if source):
+            return True
+    return False
+
+
+class Conditions:
+    def __init__(self) -> None:
+        self._unknowns: dict[Hashable, Guard] = {}
+        self._equalities: dict[Hashable, Guard] = {}
+
+    def unknown(self, question: str, *values: Value) -> Guard:
+        key = (question, *[shape(value) for value in values])
+        guard = self._unknowns.get(key)
+        if guard is None:
+            guard = self._unknowns[key] = fresh(question, values, any(map(about_a_representative, values)))
+        return guard
+
+    def truth(self, value: Value) -> Guard:
+        if isinstance(value, Test):
+            return value.holds
+        if isinstance(value, Const):
+            return ALWAYS if value.value else NEVER
+        if isinstance(value, Choice):
+            return any_of(when & self.truth(option) for when, option in value.options)
+        if isinstance(value, Seq | Dict):
+            items = value.items if isinstance(value, Seq) else [item for _, item in value.entries.values()]
+            filled = any_of(ALWAYS if item.guard.selective else item.guard for item in items)
+            return filled | self.unknown("truth", value) if value.open else filled
+        if isinstance(value, Counter) and value.start == 0:
+            return NEVER if value.at_start else ALWAYS
+        if isinstance(value, Obj) and (value.kind or value.cls):
+            return ALWAYS
+        if isinstance(value, Obj | External):
+            return self.unknown("truth", value) - self._is_none(value)
+        return ALWAYS
+
+    def compare(self, name: str, left: Value, right: Value) -> Guard:
+        if name in NEGATIONS:
+            return ~self.compare(NEGATIONS[name], left, right)
+        if isinstance(left, Choice):
+            return any_of(when & self.compare(name, option, right) for when, option in options(left))
+        if isinstance(right, Choice):
+            return any_of(when & self.compare(name, left, option) for when, option in options(right))
+        if name == "in":
+            return self._contains(right, left)
+        if name in ("eq", "is"):
+            return self._equal(right, left) if isinstance(left, Const) else self._equal(left, right)
+        if isinstance(left, Const) and isinstance(right, Const):
+            try:
+                return ALWAYS if getattr(operator, name)(left.value, right.value) else NEVER
+            except TypeError:
+                pass
+        if isinstance(left, Counter) and isinstance(right, Const) and right.value == left.start:
+            return ALWAYS if name == "gt" and not left.at_start else NEVER
+        filled = self._length_above_zero(left, right)
+        if filled is not None and name == "gt":
+            return filled
+        return self.unknown("lt", left, right) if name == "lt" else self.unknown("lt", right, left)
+
+    def _equal(self, left: Value, right: Value) -> Guard:
+        if not isinstance(right, Const):
+            return ALWAYS if left is right else self.unknown("eq", left, right)
+        if isinstance(left, Const):
+            return ALWAYS if left.value == right.value else NEVER
+        if right.value is None:
+            return self._is_none(left)
+        if isinstance(right.value, bool):
+            return self.truth(left) if right.value else ~self.truth(left)
+        if isinstance(left, Counter) and right.value == left.start:
+            return ALWAYS if left.at_start else NEVER
+        filled = self._length_above_zero(left, right)
+        if filled is not None:
+            return ~filled
+        # A value equals one constant at most.
+        key = (shape(left), right.value)
+        if key not in self._equalities:
+            others = self._equalities.get((key[0],), NEVER)
+            self._equalities[key] = self.unknown("eq", left, right) - others
+            self._equalities[key[0],] = others | self._equalities[key]
+        return self._equalities[key]
+
+    def _length_above_zero(self, length: Value, zero: Value) -> Guard | None:
+        origin = length.origin if isinstance(length, Obj) else None
+        if origin is not None and origin.name == "len" and isinstance(zero, Const) and zero.value == 0:
+            container = only(origin.arguments.get(0))
+            if isinstance(container, Seq | Dict):
+                return self.truth(container)
+        return None
+
+    def _is_none(self, value: Value) -> Guard:
+        if isinstance(value, External):
+            return self.unknown("none", value)
+        if not isinstance(value, Obj) or value.kind or value.cls or isinstance(value.origin, Operation):
+            return NEVER
+        return self.unknown("none", value)
+
+    def _contains(self, container: Value, member: Value) -> Guard:
+        if isinstance(container, Const) and isinstance(member, Const) and isinstance(container.value, str):
+            return ALWAYS if str(member.value) in container.value else NEVER
+        if isinstance(container, Dict):
+            entry = container.entries.get(shape(member))
+            present = entry[1].guard if entry else NEVER
+            literal = all(isinstance(key, Const) for key, _ in container.entries.values())
+            if not container.open and (not container.entries or (literal and isinstance(member, Const))):
+                return present
+            return present | self.unknown("in", member, container)
+        if isinstance(container, Seq) and not container.open and len(container.items) <= 8:
+            literal = all(isinstance(i.value, Const) and i.stands_for is Count.ONE for i in container.items)
+            if literal:
+                return any_of(item.guard & self._equal(member, item.value) for item in container.items)
+        return self.unknown("in", member, container)

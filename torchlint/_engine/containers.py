@@ -1,0 +1,297 @@
+"""Lists, tuples and dicts: indexing, storing, unpacking and joining."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from torchlint._engine.conditions import shape
+from torchlint._engine.events import Store, passes
+from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
+from torchlint._engine.values import (
+    Arguments,
+    Choice,
+    Const,
+    Count,
+    Counter,
+    Dict,
+    Generator,
+    Item,
+    Named,
+    Obj,
+    Record,
+    Seq,
+    Value,
+    constant,
+    only,
+    options,
+)
+from torchlint._syntax import ir
+
+if TYPE_CHECKING:
+    from torchlint._engine.machine import Machine
+
+MAX_ITEMS = 48
+MAX_FLATTENED = 64
+MAX_NESTING = 5
+MAX_SELECTABLE = 6
+
+
+def flatten(values: Iterable[Value]) -> tuple[Value, ...]:
+    """The objects in `values` and in the containers among them, each on the paths where it is there."""
+    found: list[Value] = []
+    for value in values:
+        if type(value) is Obj:
+            found.append(value)
+        elif type(value) is not Const:
+            _collect(value, ALWAYS, MAX_NESTING, found)
+    return tuple(found)
+
+
+def _collect(value: Value, guard: Guard, depth: int, found: list[Value]) -> None:
+    if len(found) >= MAX_FLATTENED or guard is NEVER:
+        return
+    if isinstance(value, Choice) and not (type(value) is Named and type(only(value)) is Obj):
+        for when, option in value.options:
+            _collect(option, guard & when, depth, found)
+    elif isinstance(value, Obj | Named):
+        found.append(value if guard is ALWAYS else Choice(((guard, value),)))
+        if depth and isinstance(value, Seq | Dict | Record):
+            for item in _contents(value):
+                if type(item.value) is not Const:
+                    _collect(item.value, guard & item.guard, depth - 1, found)
+
+
+def _contents(container: Seq | Dict | Record) -> Sequence[Item]:
+    if isinstance(container, Seq):
+        return container.items
+    if isinstance(container, Dict):
+        return [item for _, item in container.entries.values()]
+    return [Item(ALWAYS, value) for name, value in container.attrs.items() if isinstance(name, str)]
+
+
+class Containers:
+    def __init__(self, machine: Machine) -> None:
+        self.m = machine
+
+    def sequence(self, kind: str, values: Iterable[Value], node: ir.Node) -> Seq:
+        return self.m.adopt(Seq(kind, tuple([Item(ALWAYS, value) for value in values])), node)
+
+    def exact(self, value: Value) -> list[Value] | None:
+        plain = only(value)
+        if isinstance(plain, Obj):
+            plain = self.m.library.members(plain) or plain
+        members = plain.exact(self.m.guard) if isinstance(plain, Seq) else None
+        return None if members is None else [self.m.narrow(member) for member in members]
+
+    def _item(self, container: Obj, value: Value, stands_for: Count = Count.ONE) -> Item:
+        """An item that is added now, and so once for each pass of the loops entered since the container was made."""
+        m = self.m
+        for current in passes(m.loop):
+            if current.loop.time < container.time:
+                break
+            stands_for = max(stands_for, current.stands_for)
+        return Item(ALWAYS if m.guard is container.birth else m.guard, value, stands_for)
+
+    def append(self, sequence: Seq, value: Value, stands_for: Count = Count.ONE) -> None:
+        if len(sequence.items) < MAX_ITEMS:
+            self.m.set(sequence, "items", (*sequence.items, self._item(sequence, value, stands_for)))
+        else:
+            self.m.set(sequence, "open", True)
+
+    def put(self, mapping: Dict, key: Value, value: Value, node: ir.Node, stands_for: Count = Count.ONE) -> None:
+        m, slot = self.m, shape(key)
+        item = self._item(mapping, value, stands_for)
+        if isinstance(key, Const):
+            item = item._replace(stands_for=Count.ONE)
+        if slot in mapping.entries:
+            old = mapping.entries[slot][1]
+            value = m.overlay(old.value, value, mapping.birth & old.guard, node)
+            item = Item(old.guard | item.guard, value, old.stands_for)
+        elif len(mapping.entries) >= MAX_ITEMS:
+            m.set(mapping, "open", True)
+            return
+        m.put(mapping.entries, slot, (key, item))
+
+    def update(self, mapping: Dict, other: Value, node: ir.Node) -> None:
+        m = self.m
+        for when, source in options(other, m.guard):
+            with m.only_if(when):
+                if isinstance(source, Dict):
+                    pairs = [(key, item) for key, item in source.entries.values()]
+                elif isinstance(source, Seq | Generator):
+                    unpacked = [(self.unpack(i.value, 2, None, node), i) for i in m.loops.items(source, node)]
+                    pairs = [(key, item._replace(value=value)) for (key, value), item in unpacked]
+                else:
+                    pairs = []
+                    self._overwrite_unseen(mapping, source, node)
+                if not isinstance(source, Dict | Seq | Generator) or getattr(source, "open", False):
+                    m.set(mapping, "open", True)
+                for key, item in pairs:
+                    with m.only_if(item.guard):
+                        if m.guard is not NEVER:
+                            self.put(mapping, key, item.value, node, item.stands_for)
+
+    def _overwrite_unseen(self, mapping: Dict, source: Value, node: ir.Node) -> None:
+        """Options may have been overridden; other values are taken to stay."""
+        for key, item in list(mapping.entries.values()):
+            if isinstance(item.value, Const) and isinstance(source, Obj):
+                self.put(mapping, key, self._part(source, key, node), node)
+
+    def combine(self, operator: str, left: Value, right: Value, node: ir.Node) -> Value | None:
+        """`+`, `*` and `|`, where they build a container."""
+        m = self.m
+        first, second = (next(options(operand, m.guard), (NEVER, operand))[1] for operand in (left, right))
+        if operator == "or_" and isinstance(first, Dict):
+            merged = m.adopt(Dict(), node)
+            self.update(merged, left, node)
+            self.update(merged, right, node)
+            return merged
+        sequence = first if isinstance(first, Seq) else second
+        if not isinstance(sequence, Seq) or sequence.kind not in ("list", "tuple", "set"):
+            return None
+        if operator == "mul":
+            items = m.loops.items(left if sequence is first else right, node)
+            repeated = tuple(item._replace(stands_for=count) for count in (Count.FIRST, Count.LATER) for item in items)
+            return m.operate("repeat", Arguments([left, right]), node, Seq(sequence.kind, repeated[:MAX_ITEMS]))
+        items = m.loops.items(left, node) + m.loops.items(right, node)
+        return m.adopt(Seq(sequence.kind, tuple(items[:MAX_ITEMS]), len(items) > MAX_ITEMS), node)
+
+    def load(self, container: Value, key: Value, node: ir.Node) -> Value:
+        m = self.m
+        if isinstance(container, Choice):
+            return m.distribute(container, node, lambda option: self.load(option, key, node))
+        if not isinstance(container, Obj):
+            return m.unknown(node)
+        if container.cls is not None and container.cls.lookup("__getitem__"):
+            return m.calls.method(container, "__getitem__", Arguments([key]), node)
+        modelled = m.library.subscript(container, key, node)
+        if modelled is not None:
+            return modelled
+        members = m.library.members(container) or container
+        if isinstance(members, Seq | Dict) and type(key) is Choice:
+            return m.distribute(key, node, lambda option: self.load(container, option, node))
+        found = None
+        if isinstance(members, Seq):
+            found = self._index(members, key, node)
+        elif isinstance(members, Dict):
+            found = self.lookup(members, key, node) or self._from_factory(members, key, node)
+        elif isinstance(members, Record) and isinstance(index := constant(key), int) and index < len(members.fields):
+            found = members.attrs.get(members.fields[index]) if index >= 0 else None
+        return m.narrow(found or container.attrs.get(("item", shape(key))) or self._part(container, key, node))
+
+    def _part(self, container: Obj, key: Value, node: ir.Node) -> Obj:
+        part = self.m.part(container, ("item", shape(key)), node)
+        part.key = key
+        return part
+
+    def _index(self, sequence: Seq, key: Value, node: ir.Node) -> Value | None:
+        m, index = self.m, constant(key)
+        items = [item for item in sequence.items if item.guard & m.guard is not NEVER]
+        members = sequence.exact(m.guard)
+        if isinstance(key, Seq) and key.kind == "slice":
+            bounds = [constant(item.value, ...) for item in key.items]
+            if members is not None and all(b is None or isinstance(b, int) for b in bounds) and bounds[2] != 0:
+                return self.sequence(sequence.kind or "list", members[slice(*bounds)], node)
+            # Which members a slice of unknown bounds leaves out is unknown, so only a full one keeps them.
+            if bounds[:2] == [None, None] or all(item.stands_for is not Count.ONE for item in items):
+                return m.adopt(Seq(sequence.kind or "list", tuple(items), sequence.open), node)
+            return m.calls.unknown("slice", Arguments([sequence]), node)
+        if isinstance(index, int) and members is not None:
+            return members[index] if -len(members) <= index < len(members) else None
+        if isinstance(index, int):
+            if len(items) == 1 and items[0].stands_for is Count.EACH:
+                return None
+            return items[index].value if -len(items) <= index < len(items) and not sequence.open else None
+        if members is not None:
+            return self._select(key, [(Const(i), member) for i, member in enumerate(members)], node)
+        wanted = Count.FIRST if isinstance(key, Counter) and key.at_start else Count.LATER
+        matching = [item for item in items if item.stands_for in (Count.EACH, wanted)]
+        return matching[0].value if len(matching) == 1 and isinstance(key, Counter) else None
+
+    def _select(self, key: Value, entries: list[tuple[Value, Value]], node: ir.Node) -> Value | None:
+        """The entry whose key equals an unknown one. The last is taken where no other matches."""
+        if not 0 < len(entries) <= MAX_SELECTABLE:
+            return None
+        outcomes = [(self.m.conditions.compare("eq", key, label), value) for label, value in entries[:-1]]
+        return self.m.merge([*outcomes, (~any_of(guard for guard, _ in outcomes), entries[-1][1])], node)
+
+    def lookup(self, mapping: Dict, key: Value, node: ir.Node) -> Value | None:
+        entry = mapping.entries.get(shape(key))
+        if entry is not None and entry[1].guard & self.m.guard is not NEVER:
+            return entry[1].value
+        entries = list(mapping.entries.values())
+        if isinstance(key, Const) or mapping.factory is not None:
+            return None
+        uniform = [item.value for _, item in entries if item.stands_for is Count.EACH]
+        if len(uniform) == 1:
+            return uniform[0]
+        if not mapping.open and all(isinstance(label, Const) for label, _ in entries):
+            return self._select(key, [(label, item.value) for label, item in entries], node)
+        return None
+
+    def _from_factory(self, mapping: Dict, key: Value, node: ir.Node) -> Value | None:
+        if mapping.factory is None:
+            return None
+        value = self.m.calls.call(mapping.factory, Arguments(), node)
+        if isinstance(value, Obj):
+            value.time, value.birth, value.loop = mapping.time, mapping.birth, mapping.loop
+            self.m.attributes.hold(mapping, value)
+        self.m.put(mapping.entries, shape(key), (key, self._item(mapping, value)._replace(guard=ALWAYS)))
+        return value
+
+    def store(self, container: Value, key: Value, value: Value, node: ir.Node) -> None:
+        m = self.m
+        if isinstance(container, Choice):
+            m.distribute(container, node, lambda option: self.store(option, key, value, node))
+        elif not isinstance(container, Obj):
+            m.calls.unknown("setitem", Arguments([value]), node)
+        elif container.cls is not None and container.cls.lookup("__setitem__"):
+            m.calls.method(container, "__setitem__", Arguments([key, value]), node)
+        elif not m.library.store_item(container, key, value, node):
+            store = m.statements.record(Store("item", container, shape(key), value, flatten([value])), node)
+            value = value if type(value) is Const else m.statements.as_named(store)
+            members = m.library.members(container) or container
+            if isinstance(members, Dict):
+                self.put(members, key, value, node)
+            elif isinstance(members, Seq):
+                self._replace(members, key, value, node)
+            else:
+                slot = ("item", store.slot)
+                m.put(container.attrs, slot, m.overlay(container.attrs.get(slot), value, container.birth, node))
+
+    def _replace(self, sequence: Seq, key: Value, value: Value, node: ir.Node) -> None:
+        m, index, items = self.m, constant(key), list(sequence.items)
+        if len(items) == 1 and items[0].stands_for is Count.EACH:
+            index = 0
+        elif sequence.exact(sequence.birth) is None:
+            index = None
+        if isinstance(index, int) and -len(items) <= index < len(items):
+            items[index] = items[index]._replace(value=m.overlay(items[index].value, value, sequence.birth, node))
+            m.set(sequence, "items", tuple(items))
+        else:
+            m.set(sequence, "items", ())
+            m.set(sequence, "open", True)
+            if not (isinstance(key, Seq) and key.kind == "slice"):
+                self.append(sequence, value, Count.FIRST)
+
+    def unpack(self, value: Value, count: int, star: int | None, node: ir.Node) -> list[Value]:
+        m = self.m
+        if isinstance(value, Choice):
+            rows = []
+            for when, option in options(value, m.guard):
+                with m.only_if(when):
+                    rows.append((when, self.unpack(option, count, star, node)))
+            return [m.merge(((when, row[i]) for when, row in rows), node) for i in range(count)]
+        if isinstance(value, Generator):
+            value = m.adopt(Seq("tuple", tuple(m.loops.items(value, node))), node)
+        members = self.exact(value)
+        if members is not None and star is None and len(members) == count:
+            return members
+        if members is not None and star is not None and len(members) >= count - 1:
+            end = len(members) - (count - 1 - star)
+            return [*members[:star], self.sequence("list", members[star:end], node), *members[end:]]
+        positions = [i if star is None or i < star else i - count for i in range(count)]
+        if isinstance(value, Seq):
+            value = m.operate("unpack", Arguments([value]), node)
+        return [self.load(value, Const(position), node) for position in positions]

@@ -1,0 +1,58 @@
+"""`copy.copy` and `copy.deepcopy`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from torchlint._engine.events import Operation
+from torchlint._engine.values import REPRESENTATIVE, Arguments, Choice, Dict, Obj, Record, Seq, Value, options
+from torchlint._syntax import ir
+
+if TYPE_CHECKING:
+    from torchlint._engine.machine import Machine
+
+MAX_COPIED = 200
+
+
+class Copier:
+    def __init__(self, machine: Machine, deep: bool, node: ir.Node) -> None:
+        self.m, self._deep, self._node = machine, deep, node
+        self._copies: dict[Obj, Value] = {}
+
+    def copy(self, value: Value) -> Value:
+        m = self.m
+        if isinstance(value, Choice):
+            return m.merge([(when, self.copy(option)) for when, option in options(value, m.guard)], self._node)
+        if not isinstance(value, Obj):
+            return value
+        if value not in self._copies:
+            m.budget.steps += 1
+            if len(self._copies) > MAX_COPIED:
+                return m.unknown(self._node)
+            self._copies[value] = m.library.copy(value, self._deep, self._node) or self._duplicate(value)
+        return self._copies[value]
+
+    def _duplicate(self, original: Obj) -> Obj:
+        m, node = self.m, self._node
+        duplicate: Obj
+        if isinstance(original, Seq | Dict):
+            duplicate = m.container_methods.copy(original, node)
+        else:
+            duplicate = m.classes.record(original.fields, Arguments(), node) if isinstance(original, Record) else Obj()
+            name = "deepcopy" if self._deep else "copy"
+            m.compute(Operation((original,), name, Arguments([original])), node, duplicate)
+            duplicate.kind, duplicate.cls = original.kind, original.cls
+            duplicate.roles = original.roles - {REPRESENTATIVE, "named"}
+        self._copies[original] = duplicate
+        inner = self.copy if self._deep else lambda member: member
+        if isinstance(duplicate, Seq):
+            duplicate.items = tuple(item._replace(value=inner(item.value)) for item in duplicate.items)
+        elif isinstance(duplicate, Dict):
+            for slot, (key, item) in list(duplicate.entries.items()):
+                duplicate.entries[slot] = (key, item._replace(value=inner(item.value)))
+        for slot, member in list(original.attrs.items()):
+            if isinstance(slot, str):
+                duplicate.attrs[slot] = inner(member)
+                m.attributes.hold(duplicate, duplicate.attrs[slot])
+        m.library.copied(original, duplicate, self._deep, node)
+        return duplicate

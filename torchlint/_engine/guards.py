@@ -1,0 +1,126 @@
+"""Path conditions, as binary decision diagrams.
+
+The interpreter never forks. It runs both arms of a branch, and marks every event and stored value
+with the guard under which it happens. Equal formulas are one object, so "can these happen on one
+path?" is `a & b`, and a condition that is tested twice invents no path.
+
+The newest unknown is the top of the diagram, so entering and leaving a branch takes constant time.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+MAX_NODES_PER_UNKNOWN = 20_000
+_ranks = itertools.count(1)
+
+
+class TooComplex(Exception):
+    """The conditions of one root have outgrown the limit."""
+
+
+class Unknown:
+    """One yes-or-no question that the source does not answer."""
+
+    __slots__ = ("conjunctions", "nodes", "question", "rank", "selective", "values")
+
+    def __init__(self, question: str, values: tuple[object, ...], selective: bool) -> None:
+        self.rank = next(_ranks)
+        #: What is asked ("truth", "none", "eq", "lt", "in", ...), and of which values.
+        self.question, self.values = question, values
+        self.selective = selective
+        self.nodes: dict[tuple[Guard, Guard], Guard] = {}
+        self.conjunctions: dict[tuple[Guard, Guard], Guard] = {}
+
+    def node(self, no: Guard, yes: Guard) -> Guard:
+        if no is yes:
+            return no
+        found = self.nodes.get((no, yes))
+        if found is None:
+            if len(self.nodes) > MAX_NODES_PER_UNKNOWN:
+                raise TooComplex
+            found = self.nodes[no, yes] = Guard(self, no, yes)
+        return found
+
+
+class Guard:
+    """A set of paths. Combine with `&`, `|`, `-` and `~`; it is true if it holds any path."""
+
+    __slots__ = ("_negation", "_no", "_unknown", "_yes", "selective")
+
+    def __init__(self, unknown: Unknown, no: Guard, yes: Guard) -> None:
+        self._unknown, self._no, self._yes = unknown, no, yes
+        self._negation: Guard | None = None
+        #: Whether it picks some members out of a collection, as `if "bias" in name` does.
+        self.selective: bool = unknown.selective or no.selective or yes.selective
+
+    def __bool__(self) -> bool:
+        return self is not NEVER
+
+    def __invert__(self) -> Guard:
+        if self._negation is None:
+            self._negation = self._unknown.node(~self._no, ~self._yes)
+            self._negation._negation = self
+        return self._negation
+
+    def __and__(self, other: Guard) -> Guard:
+        if self is other or other is ALWAYS or self is NEVER:
+            return self
+        if self is ALWAYS or other is NEVER:
+            return other
+        if self._negation is other:
+            return NEVER
+        if self._unknown.rank < other._unknown.rank:
+            self, other = other, self
+        unknown = self._unknown
+        found = unknown.conjunctions.get((self, other))
+        if found is None:
+            if other._unknown is unknown:
+                found = unknown.node(self._no & other._no, self._yes & other._yes)
+            else:
+                found = unknown.node(self._no & other, self._yes & other)
+            unknown.conjunctions[self, other] = found
+        return found
+
+    def __or__(self, other: Guard) -> Guard:
+        return ~(~self & ~other)
+
+    def __sub__(self, other: Guard) -> Guard:
+        return self & ~other
+
+    def implies(self, other: Guard) -> bool:
+        return self & other is self
+
+    def unknowns(self) -> Iterator[Unknown]:
+        """The questions that it depends on."""
+        seen, found, pending = {ALWAYS, NEVER}, set(), [self]
+        while pending:
+            node = pending.pop()
+            if node not in seen:
+                seen.add(node)
+                pending += (node._no, node._yes)
+                if node._unknown not in found:
+                    found.add(node._unknown)
+                    yield node._unknown
+
+
+def _constants() -> tuple[Guard, Guard]:
+    never, always = Guard.__new__(Guard), Guard.__new__(Guard)
+    never._negation, always._negation = always, never
+    never.selective = always.selective = False
+    return never, always
+
+
+NEVER, ALWAYS = _constants()
+
+
+def fresh(question: str, values: tuple[object, ...] = (), selective: bool = False) -> Guard:
+    return Unknown(question, values, selective).node(NEVER, ALWAYS)
+
+
+def any_of(guards: Iterable[Guard]) -> Guard:
+    result = NEVER
+    for guard in guards:
+        result |= guard
+    return result

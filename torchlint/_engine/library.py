@@ -1,0 +1,64 @@
+"""What the interpreter asks of the models. An answer of None or False leaves the matter to plain Python."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from torchlint._engine.values import Arguments, Obj, Value
+from torchlint._syntax import ir
+
+
+class Library(Protocol):
+    #: Names whose mention marks a function as training code.
+    landmarks: frozenset[str]
+    #: Top-level packages that are known by name, and whose source is never read.
+    packages: frozenset[str]
+
+    def canonical(self, name: str) -> str:
+        """The one spelling of a qualified name that has several."""
+
+    def star_import(self, modules: list[str], name: str) -> str:
+        """The qualified name that `name` has, given star imports from unread modules."""
+
+    def annotated(self, obj: Obj, type_name: str) -> None:
+        """`obj` is an instance of the type."""
+
+    def call(self, name: str, arguments: Arguments, node: ir.Node) -> Value | None: ...
+
+    def invoke(self, callee: Obj, arguments: Arguments, node: ir.Node) -> Value | None: ...
+
+    def is_plain_method(self, name: str) -> bool:
+        """Whether a method of this name only computes, whatever unseen object it is called on."""
+
+    def method(self, receiver: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value | None: ...
+
+    def overrides(self, receiver: Obj, name: str) -> bool:
+        """Whether the model of a method is to be used although the project defines it."""
+
+    def attribute(self, obj: Obj, name: str, node: ir.Node) -> Value | None: ...
+
+    def store_attribute(self, obj: Obj, name: str, value: Value, node: ir.Node) -> bool: ...
+
+    def subscript(self, obj: Obj, key: Value, node: ir.Node) -> Value | None: ...
+
+    def store_item(self, obj: Obj, key: Value, value: Value, node: ir.Node) -> bool: ...
+
+    def update(self, obj: Obj, operator: str, operand: Value, node: ir.Node) -> bool:
+        """An augmented assignment. True if it keeps the object's identity."""
+
+    def members(self, obj: Obj) -> Obj | None:
+        """The plain container that stands behind a modelled one."""
+
+    def copy(self, obj: Obj, deep: bool, node: ir.Node) -> Value | None: ...
+
+    def copied(self, original: Obj, duplicate: Obj, deep: bool, node: ir.Node) -> None: ...
+
+    def stored(self, contents: tuple[Value, ...]) -> None:
+        """These objects were put in a variable, an attribute or a container."""
+
+    def is_instance(self, obj: Obj, type_name: str) -> bool | None: ...
+
+    def enter(self, manager: Obj, node: ir.Node) -> bool: ...
+
+    def drive(self, instance: Obj, node: ir.Node) -> frozenset[str]:
+        """Calls the hooks of a framework's class in the framework's order, and returns their names."""

@@ -1,0 +1,189 @@
+"""Loops and iteration.
+
+A short literal collection is unrolled. Any other loop runs once, and a second time if the first pass
+changed state, since most bugs span two passes. Inside a second pass, inner loops run once, so the
+cost grows with the depth of nesting and not with its power. No loop is taken to run zero times.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from torchlint._engine.events import Exits, Iterate, Loop, Pass
+from torchlint._engine.guards import ALWAYS, NEVER, any_of
+from torchlint._engine.values import (
+    Arguments,
+    Choice,
+    Const,
+    Count,
+    Counter,
+    Dict,
+    Generator,
+    Item,
+    Obj,
+    Record,
+    Seq,
+    Value,
+    options,
+)
+from torchlint._syntax import ir
+
+if TYPE_CHECKING:
+    from torchlint._engine.machine import Machine
+
+MAX_UNROLLED = 12
+MAX_UNROLLED_CONSTANTS = 4
+SAMPLES = (Count.FIRST, Count.LATER)
+
+
+class Loops:
+    def __init__(self, machine: Machine) -> None:
+        self.m = machine
+
+    def counter(self, start: object, at_start: bool, node: ir.Node) -> Counter:
+        counter = self.m.adopt(Counter(), node)
+        counter.start, counter.at_start = start, at_start
+        return counter
+
+    def items(self, value: Value, node: ir.Node) -> list[Item]:
+        """Consumes an iterable."""
+        self.m.emit(Iterate(value), node)
+        return self._items(value, node)
+
+    def _items(self, value: Value, node: ir.Node) -> list[Item]:
+        m = self.m
+        if isinstance(value, Choice):
+            return self._merged_items(value, node)
+        if isinstance(value, Generator):
+            drained = m.adopt(Seq("list"), node)
+            value.run(lambda member: m.containers.append(drained, member))
+            value = drained
+        if not isinstance(value, Obj):
+            return [Item(ALWAYS, m.unknown(node), count) for count in SAMPLES]
+        value = m.library.members(value) or value
+        if isinstance(value, Record) and value.fields:
+            return [Item(ALWAYS, m.attributes.load(value, name, node)) for name in value.fields]
+        if value.cls is not None and value.cls.lookup("__iter__"):
+            iterator = m.calls.method(value, "__iter__", Arguments(), node)
+            if isinstance(iterator, Seq | Generator):
+                return self._items(iterator, node)
+        if isinstance(value, Seq):
+            items = [item for item in value.items if item.guard & m.guard is not NEVER]
+        elif isinstance(value, Dict):
+            items = [item._replace(value=key) for key, item in value.entries.values() if item.guard & m.guard]
+        else:
+            return self.samples(value, SAMPLES, node)
+        counts = {item.stands_for for item in items}
+        if value.open and counts <= {Count.ONE}:
+            return items + self.samples(value, SAMPLES, node)
+        if Count.FIRST in counts and Count.LATER not in counts:
+            return items + self.samples(value, [Count.LATER], node)
+        return items
+
+    def samples(self, collection: Obj, counts: Sequence[Count], node: ir.Node) -> list[Item]:
+        return [Item(ALWAYS, self.m.part(collection, count, node), count) for count in counts]
+
+    def _merged_items(self, choice: Choice, node: ir.Node) -> list[Item]:
+        """Lines up the items of the options, so that a loop's body does not run for each option."""
+        m = self.m
+        columns: dict[tuple[Count, int], list[Item]] = {}
+        for when, option in options(choice, m.guard):
+            with m.only_if(when):
+                positions = dict.fromkeys(Count, 0)
+                for item in self._items(option, node):
+                    positions[item.stands_for] += 1
+                    column = columns.setdefault((item.stands_for, positions[item.stands_for]), [])
+                    column.append(item._replace(guard=item.guard & when))
+        return [
+            Item(any_of(i.guard for i in column), m.merge(((i.guard, i.value) for i in column), node), count)
+            for (count, _), column in sorted(columns.items())
+        ]
+
+    def iterate(self, iterable: Value, node: ir.Node, body: Callable[[Value], None]) -> Exits:
+        """Runs `body` on the members. Leaves the guard at the paths that reach the end without `break`."""
+        m = self.m
+        if isinstance(iterable, Generator):
+            return self._follow(iterable, node, body)
+        items = self.items(iterable, node)
+        if len(items) > MAX_UNROLLED_CONSTANTS and all(isinstance(item.value, Const) for item in items):
+            items = self.samples(m.unknown(node), SAMPLES, node)
+        if not items:
+            m.statements.note_pruned()
+        return self.run_passes(items, iterable, node, body)
+
+    def run_passes(
+        self, items: Sequence[Item], iterable: Value | None, node: ir.Node, body: Callable[[Value], None]
+    ) -> Exits:
+        m, frame = self.m, self.m.frame
+        loop = Loop(node, frame, iterable, m.loop, m.guard, m.time)
+        outer_exits, exits = frame.exits, Exits()
+        frame.exits = exits
+        changes, repeating, done = m.changes, m.loop is not None and m.loop.repeats, 0
+        for position, item in enumerate(items):
+            later = item.stands_for is Count.LATER
+            if later and done and (repeating or m.changes == changes or m.budget.spent):
+                continue
+            if done >= MAX_UNROLLED or (done and m.budget.steps > m.budget.ceiling):
+                m.calls.unknown("the rest of a loop", Arguments([rest.value for rest in items[position:]]), node)
+                break
+            entry = m.guard
+            inside = m.guard = entry & item.guard
+            if inside is not NEVER:
+                done += 1
+                m.loop = Pass(loop, item.value, item.stands_for, inside, repeating or later)
+                body(m.narrow(item.value))
+            m.guard = entry if m.guard is inside else m.guard | exits.continued | (entry - item.guard)
+            exits.continued = NEVER
+        m.loop, frame.exits = loop.outer, outer_exits
+        return exits
+
+    def repeat(self, node: ir.Node, body: Callable[[Value], None]) -> Exits:
+        """A loop with no iterable in sight."""
+        return self.run_passes(self.samples(self.m.unknown(node), SAMPLES, node), None, node, body)
+
+    def _follow(self, generator: Generator, node: ir.Node, body: Callable[[Value], None]) -> Exits:
+        """Runs `body` at each `yield`, so that its events fall between the generator's own."""
+        m, frame, limit = self.m, self.m.frame, self.m.budget.limit
+        loop = Loop(node, frame, generator, m.loop, m.guard, m.time)
+        outer_exits, exits = frame.exits, Exits()
+        going = m.guard
+
+        def consume(member: Value) -> None:
+            nonlocal going
+            inner = (m.frame, m.loop, m.guard, m.budget.limit)
+            inside = m.guard = m.guard & going
+            if inside is not NEVER:
+                if m.loop is loop.outer:
+                    m.loop = Pass(loop, member, Count.ONE, inside, m.loop is not None and m.loop.repeats)
+                m.frame, frame.exits, m.budget.limit = frame, exits, limit
+                body(member)
+                going -= inside - (m.guard | exits.continued)
+                exits.continued = NEVER
+            m.frame, m.loop, m.guard, m.budget.limit = inner
+
+        generator.run(consume)
+        m.guard, frame.exits = going, outer_exits
+        return exits
+
+    def run_for(self, node: ir.For) -> None:
+        m = self.m
+
+        def body(element: Value) -> None:
+            m.statements.assign(node.target, element, None)
+            m.statements.run(node.body)
+
+        self._finish(self.iterate(m.expressions.evaluate(node.iterable), node, body), node)
+
+    def run_while(self, node: ir.While) -> None:
+        m = self.m
+
+        def body(_: Value) -> None:
+            if m.expressions.test(node.test) & m.guard is not NEVER:
+                m.statements.run(node.body)
+
+        self._finish(self.repeat(node, body), node)
+
+    def _finish(self, exits: Exits, node: ir.For | ir.While) -> None:
+        self.m.statements.run(node.orelse)
+        self.m.guard |= exits.broken

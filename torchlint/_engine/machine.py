@@ -1,0 +1,212 @@
+"""The interpreter's state: the current guard, the trace so far, and one heap for all paths.
+
+A store under a guard keeps the old value for the other paths, as a `Choice`, so a branch copies
+nothing. Stores are logged, so that the methods of a class can all start from one constructed object.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from torchlint._engine.attributes import Attributes
+from torchlint._engine.budget import Budget
+from torchlint._engine.builtins import Builtins
+from torchlint._engine.calls import Calls
+from torchlint._engine.classes import Classes
+from torchlint._engine.conditions import Conditions
+from torchlint._engine.container_methods import ContainerMethods
+from torchlint._engine.containers import Containers, flatten
+from torchlint._engine.events import Computation, Enter, Event, Frame, Operation, Pass, Recall
+from torchlint._engine.expressions import Expressions
+from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
+from torchlint._engine.loops import Loops
+from torchlint._engine.managers import Managers
+from torchlint._engine.names import Names
+from torchlint._engine.statements import Statements
+from torchlint._engine.values import Arguments, Choice, Const, Named, Obj, Value
+
+if TYPE_CHECKING:
+    from torchlint._engine.library import Library
+    from torchlint._engine.project import Project, ProjectModule
+    from torchlint._syntax import ir
+
+MAX_OPTIONS = 8
+BEFORE_THE_ROOT = -(10**9)
+_ABSENT = object()
+
+E = TypeVar("E", bound=Event)
+T = TypeVar("T", bound=Obj)
+
+
+class Machine:
+    def __init__(self, project: Project, module: ProjectModule, library: Callable[[Machine], Library]) -> None:
+        self.project = project
+        self.frame = Frame(module, None)
+        self.guard = ALWAYS
+        self.loop: Pass | None = None
+        self.contexts: tuple[Enter, ...] = ()
+        self.events: list[Event] = []
+        #: The paths that end in an exception.
+        self.raised: list[Guard] = []
+        self.time = 0
+        #: Grows whenever something happens that makes a loop worth a second pass.
+        self.changes = 0
+        self._aside_time = BEFORE_THE_ROOT
+        self._undo: list[tuple[Any, Any, object]] = []
+
+        self.budget = Budget()
+        self.attributes = Attributes(self)
+        self.builtins = Builtins(self)
+        self.calls = Calls(self)
+        self.classes = Classes(self)
+        self.conditions = Conditions()
+        self.container_methods = ContainerMethods(self)
+        self.containers = Containers(self)
+        self.expressions = Expressions(self)
+        self.loops = Loops(self)
+        self.managers = Managers(self)
+        self.names = Names(self)
+        self.statements = Statements(self)
+        self.library = library(self)
+
+    def emit(self, event: E, node: ir.Node) -> E:
+        self.time += 1
+        event.time, event.guard, event.node = self.time, self.guard, node
+        event.frame, event.loop, event.contexts = self.frame, self.loop, self.contexts
+        self.events.append(event)
+        if event.changes_state:
+            self.changes += 1
+        return event
+
+    def adopt(self, obj: T, node: ir.Node) -> T:
+        self.time += 1
+        obj.time, obj.birth, obj.node, obj.frame, obj.loop = self.time, self.guard, node, self.frame, self.loop
+        return obj
+
+    def unknown(self, node: ir.Node) -> Obj:
+        return self.adopt(Obj(), node)
+
+    def part(self, owner: Obj, slot: Hashable, node: ir.Node) -> Obj:
+        """The unseen part of `owner` in `slot`. It has been there for as long as its owner."""
+        found = owner.attrs.get(("part", slot))
+        if isinstance(found, Obj):
+            return found
+        part = owner.attrs["part", slot] = self.adopt(Obj(), node)
+        part.owner, part.birth, part.loop = owner, owner.birth, owner.loop
+        part.name = slot if isinstance(slot, str) else None
+        return part
+
+    def compute(self, event: Computation, node: ir.Node, result: Obj | None = None) -> Obj:
+        self.emit(event, node)
+        event.result = result = self.adopt(result or Obj(), node)
+        result.origin = event
+        return result
+
+    def operate(self, name: str, arguments: Arguments, node: ir.Node, result: Obj | None = None) -> Obj:
+        return self.compute(Operation(flatten(arguments.values()), name, arguments), node, result)
+
+    def narrow(self, value: Value) -> Value:
+        """Drops the options that the current paths rule out."""
+        if type(value) is not Choice:
+            return value
+        guard = self.guard
+        if value.options[-1][0] is guard:
+            return value.options[-1][1]
+        possible = [option for option in value.options if option[0] & guard is not NEVER]
+        if len(possible) == 1:
+            return possible[0][1]
+        return value if len(possible) in (0, len(value.options)) else Choice(tuple(possible))
+
+    def merge(self, outcomes: Iterable[tuple[Guard, Value]], node: ir.Node) -> Value:
+        """One value for outcomes on paths that exclude each other."""
+        merged: dict[Hashable, tuple[Guard, Value]] = {}
+        for guard, outcome in outcomes:
+            nested = outcome.options if type(outcome) is Choice else ((ALWAYS, outcome),)
+            for when, value in nested:
+                when = when & guard
+                if when is not NEVER:
+                    key = (type(value.value), value.value) if type(value) is Const else value
+                    merged[key] = (merged[key][0] | when if key in merged else when, value)
+        choices = list(merged.values())
+        if len(choices) > MAX_OPTIONS:
+            oldest, choices = choices[: -MAX_OPTIONS // 2], choices[-MAX_OPTIONS // 2 :]
+            blurred = self.calls.unknown("one of many", Arguments([Choice(tuple(oldest))]), node)
+            choices.insert(0, (any_of(guard for guard, _ in oldest), blurred))
+        if len(choices) > 1:
+            return Choice(tuple(choices))
+        return choices[0][1] if choices else self.unknown(node)
+
+    def distribute(self, value: Value, node: ir.Node, action: Callable[[Value], Value | None]) -> Value:
+        """Runs `action` on each thing that `value` can be, on the paths where it is."""
+        if type(value) is Named:
+            self.emit(Recall(value.store), node)
+            return self.distribute(value.options[0][1], node, action)
+        if not isinstance(value, Choice):
+            return action(value) or value
+        entry, outcomes = self.guard, []
+        for when, option in value.options:
+            guard = self.guard = entry & when
+            if guard is not NEVER:
+                outcomes.append((guard, self.distribute(option, node, action)))
+        self.guard = entry
+        return self.merge(outcomes, node)
+
+    def overlay(self, old: Value | None, new: Value, birth: Guard, node: ir.Node) -> Value:
+        """What a slot that was made under `birth` holds once `new` is stored on the current paths."""
+        if old is None or self.guard is birth:
+            return new
+        others = birth - self.guard
+        return new if others is NEVER else self.merge(((others, old), (self.guard, new)), node)
+
+    def put(self, table: dict[Hashable, Any], key: Hashable, value: object) -> None:
+        self._undo.append((table, key, table.get(key, _ABSENT)))
+        table[key] = value
+
+    def set(self, obj: Obj, field: str, value: object) -> None:
+        self._undo.append((obj, field, getattr(obj, field)))
+        setattr(obj, field, value)
+
+    @contextmanager
+    def only_if(self, condition: Guard) -> Iterator[None]:
+        entry = self.guard
+        self.guard &= condition
+        yield
+        self.guard = entry
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Undoes everything that happens inside."""
+        state = (self.guard, self.frame, self.loop, self.contexts)
+        undo, events, raised = len(self._undo), len(self.events), len(self.raised)
+        try:
+            yield
+        finally:
+            self.guard, self.frame, self.loop, self.contexts = state
+            del self.events[events:], self.raised[raised:]
+            while len(self._undo) > undo:
+                target, key, old = self._undo.pop()
+                if not isinstance(target, dict):
+                    setattr(target, key, old)
+                elif old is _ABSENT:
+                    target.pop(key, None)
+                else:
+                    target[key] = old
+
+    @contextmanager
+    def aside(self, frame: Frame) -> Iterator[None]:
+        """For what Python ran at import time: it precedes the root, leaves no event, and is not undone."""
+        state = (self.guard, self.frame, self.loop, self.contexts, self.events, self.raised, self._undo, self.changes)
+        time = self.time
+        self.guard, self.frame, self.loop, self.contexts = ALWAYS, frame, None, ()
+        self.events, self.raised, self._undo = [], [], []
+        if time >= 0:
+            self.time = self._aside_time
+        try:
+            with self.budget.separate():
+                yield
+        finally:
+            self.guard, self.frame, self.loop, self.contexts, self.events, self.raised, self._undo, self.changes = state
+            if time >= 0:
+                self._aside_time, self.time = self.time, time

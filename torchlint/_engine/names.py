@@ -1,0 +1,175 @@
+"""Variables, globals and imports.
+
+A script's top level runs as a root, with real variables. Everywhere else a global is worked out from
+the statement that binds it, when it is first used, so that importing a module runs none of the rest.
+"""
+
+from __future__ import annotations
+
+import builtins
+from typing import TYPE_CHECKING
+
+from torchlint._engine.events import Frame
+from torchlint._engine.guards import ALWAYS
+from torchlint._engine.project import ProjectModule
+from torchlint._engine.values import Const, Dict, External, Namespace, Scope, Seq, Value
+from torchlint._syntax import ir
+
+if TYPE_CHECKING:
+    from torchlint._engine.machine import Machine
+
+BUILTIN_NAMES = frozenset(dir(builtins))
+
+
+class Names:
+    def __init__(self, machine: Machine) -> None:
+        self.m = machine
+        self._globals: dict[ProjectModule, Scope] = {}
+        self._externals: dict[str, External] = {}
+        self._searching: set[tuple[ProjectModule, str]] = set()
+
+    def load(self, node: ir.Name) -> Value:
+        m, name = self.m, node.name
+        scope = m.frame.scope
+        while scope is not None:
+            value = scope.variables.get(name)
+            if value is not None:
+                return m.narrow(value)
+            scope = scope.parent
+        return self.global_value(m.frame.module, name, node)
+
+    def bind(self, name: str, value: Value, node: ir.Node) -> Value | None:
+        """Stores a variable, and returns what it held."""
+        m = self.m
+        frame, scope = m.frame, m.frame.scope
+        if scope is None or (frame.function is not None and name in frame.function.node.summary.outer_names):
+            scope = self._outer_scope(name, node)
+        old = scope.variables.get(name)
+        m.put(scope.variables, name, m.overlay(old, value, scope.birth, node))
+        return old
+
+    def _outer_scope(self, name: str, node: ir.Node) -> Scope:
+        frame = self.m.frame
+        scope = frame.scope.parent if frame.scope else None
+        while scope is not None:
+            if name in scope.variables:
+                return scope
+            scope = scope.parent
+        self.global_value(frame.module, name, node)
+        return self._scope_of(frame.module)
+
+    def _scope_of(self, module: ProjectModule) -> Scope:
+        if module not in self._globals:
+            self._globals[module] = Scope(ALWAYS)
+        return self._globals[module]
+
+    def external(self, name: str) -> External:
+        found = self._externals.get(name)
+        if found is None:
+            canonical = self.m.library.canonical(name)
+            found = self._externals[name] = self._externals.setdefault(canonical, External(canonical))
+        return found
+
+    def global_value(self, module: ProjectModule, name: str, node: ir.Node) -> Value:
+        variables = self._scope_of(module).variables
+        value = variables.get(name)
+        if value is None:
+            value = variables[name] = self._defined(module, name) or self._undefined(module, name, node)
+        return self.m.narrow(value)
+
+    def member(self, module: ProjectModule, name: str, node: ir.Node) -> Value:
+        """`module.name`, or `from module import name`."""
+        if name not in module.bindings or (module, name) in self._searching:
+            submodule = self.m.project.submodule(module, name)
+            if submodule is not None:
+                return Namespace(submodule)
+        return self.global_value(module, name, node)
+
+    def _defined(self, module: ProjectModule, name: str) -> Value | None:
+        if (module, name) in self._searching:
+            return None
+        self._searching.add((module, name))
+        try:
+            if name in module.bindings:
+                return self._from_statements(module, name, module.bindings[name])
+            for starred in self._star_imports(module):
+                if isinstance(starred, Namespace):
+                    variables = self._scope_of(starred.module).variables
+                    value = variables.get(name) or self._defined(starred.module, name)
+                    if value is not None:
+                        return variables.setdefault(name, value)
+            return None
+        finally:
+            self._searching.discard((module, name))
+
+    def _undefined(self, module: ProjectModule, name: str, node: ir.Node) -> Value:
+        if name == "__name__":
+            return Const("__main__")
+        if name in BUILTIN_NAMES:
+            return self.external(f"builtins.{name}")
+        unread = self._unread_star_imports(module, set())
+        if unread:
+            return self.external(self.m.library.star_import(unread, name))
+        with self.m.aside(self.m.frame):
+            return self.m.unknown(node)
+
+    def _star_imports(self, module: ProjectModule) -> list[Value]:
+        statements = module.bindings.get("*", [])
+        return [self.imported(s, module) for s in reversed(statements) if isinstance(s, ir.Import)]
+
+    def _unread_star_imports(self, module: ProjectModule, seen: set[ProjectModule]) -> list[str]:
+        seen.add(module)
+        unread = []
+        for starred in self._star_imports(module):
+            if isinstance(starred, External):
+                unread.append(starred.name)
+            elif isinstance(starred, Namespace) and starred.module not in seen:
+                unread += self._unread_star_imports(starred.module, seen)
+        return unread
+
+    def _from_statements(self, module: ProjectModule, name: str, statements: list[ir.Stmt]) -> Value:
+        m = self.m
+        imports = [s for s in statements if isinstance(s, ir.Import)]
+        definitions = [s for s in statements if isinstance(s, ir.FunctionDef | ir.ClassDef)]
+        # After `try: import x`, whatever else binds the name is a fallback.
+        if imports and not (definitions and definitions[-1] in module.source.module.body):
+            return self.imported(imports[0], module)
+        frame = Frame(module, None, generous=True)
+        with m.aside(frame):
+            if definitions:
+                return m.statements.definition(definitions[-1])
+            if name in module.source.module.rebound_globals:
+                return m.unknown(statements[0])
+            return self.assigned(name, statements)
+
+    def assigned(self, name: str, statements: list[ir.Stmt]) -> Value:
+        """The value that a module's or a class's own assignments leave in a name, as far as is sure."""
+        m = self.m
+        match statements:
+            case [ir.Assign(targets=(ir.Name(),), value=expression)]:
+                value = m.expressions.evaluate(expression)
+            case [ir.Assign(targets=(ir.Display(elements=targets),), value=ir.Display(elements=values))]:
+                pairs = zip(targets, values, strict=False)
+                found = next((v for t, v in pairs if isinstance(t, ir.Name) and t.name == name), None)
+                value = m.unknown(statements[0]) if found is None else m.expressions.evaluate(found)
+            case _:
+                return m.unknown(statements[0])
+        if isinstance(value, Seq | Dict) and not (value.items if isinstance(value, Seq) else value.entries):
+            value.open = True  # an empty one is there to be filled by other code
+        return value
+
+    def imported(self, node: ir.Import, importer: ProjectModule) -> Value:
+        m = self.m
+        package = node.module.partition(".")[0]
+        modelled = not node.level and (package in m.library.packages or package in m.builtins.packages)
+        module = None if modelled else m.project.resolve(importer, node.module, node.level)
+        if module is None:
+            dotted = package if node.member == "" else ".".join(filter(None, (node.module, node.member)))
+            return self.external("." * node.level + dotted)
+        if node.member == "":
+            return Namespace(m.project.resolve(importer, package, 0) or module)
+        if node.member is None:
+            return Namespace(module)
+        if module.path == module.folder and m.project.submodule(module, node.member) is None:
+            return self.external(f"{node.module}.{node.member}")
+        return self.member(module, node.member, node)

@@ -1,0 +1,253 @@
+"""Chooses where interpretation starts: a file's top level, and each function that no other start covers.
+
+A method starts from what `__init__` builds out of unknown arguments. No order among methods is
+invented, except that a method can run again, that an attribute is set before it is read, and that a
+framework calls its hooks in its own order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from torchlint._engine.calls import MAY_BE_SUBCLASS
+from torchlint._engine.classes import Class, decorator_names
+from torchlint._engine.containers import flatten
+from torchlint._engine.events import Event, Frame, Gap, Return
+from torchlint._engine.guards import ALWAYS, Guard, TooComplex
+from torchlint._engine.machine import Machine
+from torchlint._engine.project import top_level
+from torchlint._engine.unseen import unknown_arguments
+from torchlint._engine.values import (
+    Arguments,
+    Const,
+    Count,
+    Dict,
+    Generator,
+    Item,
+    Obj,
+    Scope,
+    Seq,
+    Value,
+    options,
+)
+from torchlint._syntax import ir
+
+MAX_PROVIDERS = 3
+CONSTRUCTORS = ("__init__", "__post_init__")
+
+
+@dataclass(frozen=True)
+class Run:
+    """The events of one start. They are valid only while the callback that receives them runs."""
+
+    kind: Literal["script", "function", "method", "hooks"]
+    events: list[Event]
+    raised: list[Guard]
+    #: Whether other code of the file was seen to call it.
+    has_caller: bool
+
+
+class Roots:
+    def __init__(self, machine: Machine, inspect: Callable[[Run], None]) -> None:
+        self.m = machine
+        self._inspect = inspect
+        self._module = machine.frame.module
+        self._training = self._module.training_functions(machine.library.landmarks)
+        #: Starts that were given up because their conditions or their nesting outgrew the limits.
+        self.abandoned = 0
+
+    def run(self) -> None:
+        m, tree = self.m, self._module.source.module
+        definitions = [s for s in top_level(tree.body) if isinstance(s, ir.FunctionDef | ir.ClassDef)]
+        if any(not isinstance(s, ir.FunctionDef | ir.ClassDef | ir.Import) for s in tree.body):
+            trains = bool(tree.summary.names & (m.library.landmarks | {f.name for f in self._training}))
+            self._start("script", tree.summary.size, trains, False, self._run_script)
+        mentioned = {name for f in tree.functions for name in f.summary.names if name != f.name}
+        for definition in sorted(definitions, key=lambda d: d.name in mentioned):
+            self._run_definition(definition, None)
+        nested = [s for f in tree.functions for s in top_level(f.body) if isinstance(s, ir.FunctionDef | ir.ClassDef)]
+        for definition in reversed(nested):
+            if isinstance(definition, ir.ClassDef) or definition not in m.calls.called:
+                self._run_definition(definition, self._unknown_closure(definition))
+
+    def _unknown_closure(self, definition: ir.Stmt) -> Scope:
+        """The variables of the functions around a nested definition, which hide globals of the same name."""
+        m, scope = self.m, Scope(ALWAYS)
+        for function in self._module.source.module.functions:
+            if function.id - function.summary.size <= definition.id < function.id:
+                for parameter in function.positional + function.keyword_only:
+                    scope.variables[parameter.name] = m.unknown(parameter)
+                for statement in top_level(function.body):
+                    if isinstance(statement, ir.Import):
+                        scope.variables[statement.alias] = m.names.imported(statement, self._module)
+        return scope
+
+    def _start(
+        self,
+        kind: Literal["script", "function", "method", "hooks"],
+        size: int,
+        trains: bool,
+        has_caller: bool,
+        play: Callable[[], object],
+    ) -> None:
+        """Takes a shallow look first, and a deep one only where training turns up."""
+        m = self.m
+        for deep in (True,) if trains else (False, True):
+            training_calls, refusals, events = m.budget.training_calls, m.budget.refusals, len(m.events)
+            try:
+                with m.trial():
+                    m.budget.start(size, deep)
+                    play()
+                    if deep or m.budget.training_calls == training_calls or m.budget.refusals == refusals:
+                        if len(m.events) > events:
+                            self._inspect(Run(kind, m.events, m.raised, has_caller))
+                        return
+            except (TooComplex, RecursionError):
+                self.abandoned += 1
+                return
+
+    def _run_script(self) -> None:
+        self.m.frame = Frame(self._module, Scope(ALWAYS), generous=True)
+        self.m.statements.run(self._module.source.module.body)
+
+    def _run_definition(self, definition: ir.FunctionDef | ir.ClassDef, closure: Scope | None) -> None:
+        m = self.m
+        if definition in m.calls.covered or not definition.body:
+            return
+        with m.aside(Frame(self._module, closure, generous=True)):
+            value = m.statements.definition(definition)
+        if isinstance(definition, ir.FunctionDef):
+            trains, called = definition in self._training, definition in m.calls.called
+            play = lambda: self._call(value, definition, unknown_arguments(m, definition, self._module))  # noqa: E731
+            self._start("function", definition.summary.size, trains, called, play)
+        elif isinstance(value, Class):
+            self._run_class(value)
+
+    def _call(self, callee: Value, node: ir.Node, arguments: Arguments) -> None:
+        m = self.m
+        result = m.calls.call(callee, arguments, node)
+        if isinstance(result, Generator):
+
+            def hand_over(value: Value) -> None:
+                m.emit(Return(flatten([value]), value), m.events[-1].node if m.events else node)
+                m.emit(Gap(), node)
+
+            result.run(hand_over)
+
+    def _run_class(self, cls: Class) -> None:
+        m = self.m
+        own = [d for name in cls.bindings if (d := cls.definition(name)) is not None and d.body]
+        if all(definition in m.calls.covered for definition in own):
+            return
+        trains = any(definition in self._training for definition in own)
+        size = sum(definition.summary.size for definition in own)
+        try:
+            with m.trial():
+                m.budget.start(size, trains)
+                instance = self._construct(cls)
+                self._inspect(Run("method", m.events, m.raised, False))
+                m.emit(Gap(), cls.node)
+                self._run_methods(cls, instance, own)
+        except (TooComplex, RecursionError):
+            self.abandoned += 1
+
+    def _construct(self, cls: Class) -> Obj:
+        m = self.m
+        instance = m.classes.blank(cls, cls.node)
+        instance.add_role(MAY_BE_SUBCLASS)
+        holder, constructor = cls.lookup("__init__"), cls.methods.get("__init__")
+        if holder is not None and constructor is not None and cls.fields is None:
+            arguments = unknown_arguments(m, constructor, holder.module, 1)
+        else:
+            arguments = Arguments(spread_keywords=(m.unknown(cls.node),))
+        m.classes.initialize(instance, cls, arguments, cls.node)
+        others = [method.summary for name, method in cls.methods.items() if name not in CONSTRUCTORS]
+        for name, value in list(instance.attrs.items()):
+            held = [option for _, option in options(value)]
+            rewritten = any(name in summary.self_writes for summary in others)
+            if all(isinstance(option, Const) and (rewritten or option.value is None) for option in held):
+                del instance.attrs[name]
+            elif rewritten or any(name in summary.self_fills for summary in others):
+                for container in held:
+                    if isinstance(container, Seq | Dict):
+                        container.open = True
+        return instance
+
+    def _run_methods(self, cls: Class, instance: Obj, own: list[ir.FunctionDef]) -> None:
+        m = self.m
+        hooks: set[str] = set()
+        if not any(definition in m.calls.covered for definition in own if definition in self._training):
+            size = sum(definition.summary.size for definition in own)
+            self._start("hooks", size, True, False, lambda: hooks.update(m.library.drive(instance, cls.node)))
+        used = {name for method in cls.methods.values() for name in method.summary.self_reads if name != method.name}
+        for definition in sorted([*own, *self._inherited_entries(cls, used)], key=lambda d: d.name in used):
+            name = definition.name
+            if name in CONSTRUCTORS or name in hooks or (definition in m.calls.covered and definition in own):
+                continue
+            trains = definition in self._training or definition not in own
+            play = lambda name=name: self._run_method(cls, instance, name)  # noqa: E731
+            self._start("method", definition.summary.size, trains, definition in m.calls.called, play)
+
+    def _inherited_entries(self, cls: Class, used: set[str]) -> Iterator[ir.FunctionDef]:
+        """The inherited methods that train and call back into this class."""
+        landmarks = self.m.library.landmarks
+        for name, method in cls.methods.items():
+            if name not in cls.bindings and name not in used:
+                reached = self._reached(cls, name)
+                trains = any(cls.methods[other].summary.names & landmarks for other in reached)
+                if trains and not reached.isdisjoint(cls.bindings):
+                    yield method
+
+    @staticmethod
+    def _reached(cls: Class, name: str) -> set[str]:
+        """The methods that a method calls on `self`, directly or not, and itself."""
+        reached, pending = set(), [name]
+        while pending:
+            current = pending.pop()
+            if current not in reached and current in cls.methods:
+                reached.add(current)
+                pending += cls.methods[current].summary.self_reads
+        return reached
+
+    def _providers(self, cls: Class, instance: Obj, name: str) -> list[str]:
+        """For each attribute that a method needs and nothing has set, the one method that sets it."""
+        reached = self._reached(cls, name)
+        summaries = [cls.methods[other].summary for other in reached]
+        needed = {attribute for summary in summaries for attribute in summary.self_reads}
+        needed -= {attribute for summary in summaries for attribute in summary.self_writes | summary.self_fills}
+        providers: dict[str, None] = {}
+        for attribute in sorted(needed - cls.methods.keys()):
+            value = instance.attrs.get(attribute)
+            empty = (isinstance(value, Seq) and not value.items) or (isinstance(value, Dict) and not value.entries)
+            if value is None or empty:
+                others = [method for method in cls.methods.values() if method.name not in CONSTRUCTORS]
+                setters = [method.name for method in others if empty and attribute in method.summary.self_fills]
+                setters = setters or [method.name for method in others if attribute in method.summary.self_writes]
+                if len(setters) == 1 and name not in self._reached(cls, setters[0]):
+                    providers[setters[0]] = None
+        return [provider for provider in cls.methods if provider in providers][:MAX_PROVIDERS]
+
+    def _run_method(self, cls: Class, instance: Obj, name: str) -> None:
+        m = self.m
+        providers = self._providers(cls, instance, name)
+        for provider in providers:
+            self._call_method(cls, instance, provider)
+            m.emit(Gap(), cls.node)
+
+        def again(_: Value) -> None:
+            self._call_method(cls, instance, name)
+            m.emit(Gap(), cls.node)
+
+        m.loops.run_passes([Item(ALWAYS, instance, Count.FIRST), Item(ALWAYS, instance, Count.LATER)], None, cls.node, again)
+
+    def _call_method(self, cls: Class, instance: Obj, name: str) -> None:
+        m, definition, holder = self.m, cls.methods[name], cls.lookup(name) or cls
+        decorators = set(decorator_names(definition.decorators))
+        is_static = "staticmethod" in decorators
+        node = definition if holder.module is self._module else cls.node
+        arguments = unknown_arguments(m, definition, holder.module, 0 if is_static else 1)
+        if not is_static:
+            arguments = arguments.after(cls if "classmethod" in decorators else instance)
+        self._call(m.classes.member(holder, name), node, arguments)

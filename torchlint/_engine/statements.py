@@ -1,0 +1,218 @@
+"""Runs statements. After each one, the machine's guard holds the paths that go on to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from torchlint._engine.containers import flatten
+from torchlint._engine.events import Discard, Operation, Return, Store
+from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of, fresh
+from torchlint._engine.values import Choice, Const, Dict, Named, Obj, Seq, Value, objects, only
+from torchlint._syntax import ir
+
+if TYPE_CHECKING:
+    from torchlint._engine.machine import Machine
+
+
+class Statements:
+    def __init__(self, machine: Machine) -> None:
+        self.m = machine
+        self._runners: dict[type, Callable[[Any], object]] = {
+            ir.Evaluate: self._evaluate,
+            ir.Assign: self._assign,
+            ir.AugAssign: self._augmented,
+            ir.Declare: lambda node: None,
+            ir.Delete: lambda node: self._delete(node.target),
+            ir.Return: self._return,
+            ir.Jump: self._jump,
+            ir.If: self._if,
+            ir.While: lambda node: machine.loops.run_while(node),
+            ir.For: lambda node: machine.loops.run_for(node),
+            ir.With: lambda node: machine.managers.run_with(node),
+            ir.Try: self._try,
+            ir.Import: self._import,
+            ir.FunctionDef: self._define,
+            ir.ClassDef: self._define,
+        }
+
+    def run(self, block: ir.Block) -> None:
+        m = self.m
+        for statement in block:
+            if m.guard is NEVER:
+                return
+            m.budget.steps += 1
+            self._runners[type(statement)](statement)
+
+    def note_pruned(self) -> None:
+        m = self.m
+        m.frame.pruned = True
+        if m.loop is not None and m.loop.loop.frame is m.frame:
+            m.changes += 1  # `if previous is not None:` may hold on the next pass
+
+    def assign(self, target: ir.Expr, value: Value, statement: ir.Node | None) -> None:
+        """Binds a target. Loop variables come with no statement, and leave no event."""
+        m = self.m
+        if type(target) is ir.Name:
+            if statement is None or type(value) is Const:
+                m.names.bind(target.name, value, target)
+            else:
+                store = self.record(Store("variable", None, target.name, value, flatten([value])), statement)
+                store.previous = m.names.bind(target.name, self.as_named(store), target)
+        elif type(target) is ir.Attribute:
+            m.attributes.store(m.expressions.evaluate(target.value), target.name, value, statement or target)
+        elif type(target) is ir.Subscript:
+            container, key = m.expressions.evaluate(target.value), m.expressions.evaluate(target.index)
+            m.containers.store(container, key, value, statement or target)
+        elif type(target) is ir.Display:
+            star = next((i for i, e in enumerate(target.elements) if type(e) is ir.Starred), None)
+            members = m.containers.unpack(value, len(target.elements), star, target)
+            for element, member in zip(target.elements, members, strict=True):
+                self.assign(element.value if type(element) is ir.Starred else element, member, statement)
+
+    def record(self, store: Store, node: ir.Node) -> Store:
+        self.m.library.stored(store.contents)
+        return self.m.emit(store, node)
+
+    def as_named(self, store: Store) -> Value:
+        """Marks the stored value if the store gives a second name to an object that had one."""
+        for _, obj in objects(store.value):
+            if isinstance(obj, Seq | Dict) or isinstance(obj.origin, Operation):
+                return store.value
+            if obj.owner is not None or "named" in obj.roles or obj.origin is obj.cls is obj.kind is None:
+                return Named(((ALWAYS, store.value),), store)
+            obj.add_role("named")
+        return store.value
+
+    def definition(self, node: ir.FunctionDef | ir.ClassDef) -> Value:
+        m = self.m
+        if isinstance(node, ir.ClassDef):
+            return m.classes.define(node)
+        return m.calls.decorate(m.expressions.function(node))
+
+    def _define(self, node: ir.FunctionDef | ir.ClassDef) -> None:
+        self.m.names.bind(node.name, self.definition(node), node)
+
+    def _import(self, node: ir.Import) -> None:
+        m = self.m
+        if m.frame.function is not None and node.alias != "*":  # a top-level import waits for its first use
+            m.names.bind(node.alias, m.names.imported(node, m.frame.module), node)
+
+    def _evaluate(self, node: ir.Evaluate) -> None:
+        value = self.m.expressions.evaluate(node.value)
+        if isinstance(value, Obj | Choice):
+            self.m.emit(Discard(value), node.value)
+
+    def _assign(self, node: ir.Assign) -> None:
+        value = self.m.expressions.evaluate(node.value)
+        for target in node.targets:
+            self.assign(target, value, node)
+
+    def _augmented(self, node: ir.AugAssign) -> None:
+        m, target = self.m, node.target
+        store: Callable[[Value], object]
+        if type(target) is ir.Attribute:
+            holder = m.expressions.evaluate(target.value)
+            old = m.attributes.load(holder, target.name, target)
+            store = lambda new: m.attributes.store(holder, target.name, new, node)  # noqa: E731
+        elif type(target) is ir.Subscript:
+            holder, key = m.expressions.evaluate(target.value), m.expressions.evaluate(target.index)
+            old = m.containers.load(holder, key, target)
+            store = lambda new: m.containers.store(holder, key, new, node)  # noqa: E731
+        else:
+            old = m.expressions.evaluate(target)
+            store = lambda new: self.assign(target, new, node)  # noqa: E731
+        operand = m.expressions.evaluate(node.value)
+        rebound = []
+
+        def update(option: Value) -> None:
+            if isinstance(option, Seq) and option.kind == "list" and node.operator == "add":
+                m.container_methods.extend(option, operand, node)
+            elif not (isinstance(option, Obj) and m.library.update(option, node.operator, operand, node)):
+                rebound.append(m.guard)
+
+        m.distribute(old, node, update)
+        if rebound:
+            with m.only_if(any_of(rebound)):
+                old = m.narrow(old)
+                counted = m.expressions.count_up(old, operand, node) if node.operator == "add" else None
+                store(counted or m.expressions.operate(node.operator, [old, operand], node))
+
+    def _delete(self, target: ir.Expr) -> None:
+        m = self.m
+        if isinstance(target, ir.Display):
+            for element in target.elements:
+                self._delete(element)
+        elif isinstance(target, ir.Subscript):
+            container, key = m.expressions.evaluate(target.value), m.expressions.evaluate(target.index)
+            m.distribute(container, target, lambda option: m.container_methods.delete(option, key, target))
+        elif isinstance(target, ir.Attribute):
+            m.attributes.store(m.expressions.evaluate(target.value), target.name, Const(None), target)
+        elif isinstance(target, ir.Name) and isinstance(only(m.names.load(target)), Obj):
+            m.names.bind(target.name, m.unknown(target), target)
+
+    def _return(self, node: ir.Return) -> None:
+        m = self.m
+        value = m.expressions.evaluate(node.value)
+        if m.frame.depth == 1 and m.frame.call is None:
+            m.emit(Return(flatten([value]), value), node)
+        m.frame.returns.append((m.guard, value))
+        m.guard = NEVER
+
+    def _jump(self, node: ir.Jump) -> None:
+        m, exits = self.m, self.m.frame.exits
+        if node.kind == "raise" or exits is None:
+            m.raised.append(m.guard)
+        elif node.kind == "break":
+            exits.broken |= m.guard
+        else:
+            exits.continued |= m.guard
+        m.guard = NEVER
+
+    def _if(self, node: ir.If) -> None:
+        m = self.m
+        holds = m.expressions.test(node.test)
+        entry = m.guard
+        yes, no = entry & holds, entry - holds
+        if (yes is NEVER and node.body) or (no is NEVER and node.orelse):
+            self.note_pruned()
+        after_yes, after_no = self._arm(node.body, yes), self._arm(node.orelse, no)
+        if after_yes is None and after_no is None:
+            m.guard = NEVER
+        elif after_yes in (yes, None) and after_no in (no, None):
+            # Raising paths are struck off when the trace is read; leaving them in keeps guards small.
+            m.guard = entry
+        else:
+            m.guard = (after_yes or NEVER) | (after_no or NEVER)
+
+    def _arm(self, block: ir.Block, guard: Guard) -> Guard | None:
+        """The paths that come out of one arm, or None if none goes in or all of them raise."""
+        m = self.m
+        if guard is NEVER:
+            return None
+        before = self._departures()
+        m.guard = guard
+        self.run(block)
+        return None if m.guard is NEVER and self._departures() == before else m.guard
+
+    def _departures(self) -> tuple[object, ...]:
+        frame = self.m.frame
+        return (len(frame.returns), *((frame.exits.broken, frame.exits.continued) if frame.exits else ()))
+
+    def _try(self, node: ir.Try) -> None:
+        """A handler may run after the whole body. Its jumps are ignored, as they would invent paths."""
+        m, frame = self.m, self.m.frame
+        entry = m.guard
+        self.run(node.body)
+        after = m.guard
+        for handler in node.handlers if after is not NEVER else ():
+            simple = tuple(s for s in handler if not isinstance(s, ir.Return | ir.Jump | ir.Import))
+            if simple and not (isinstance(handler[-1], ir.Jump) and handler[-1].kind == "raise"):
+                m.guard = after & fresh("except")
+                returns, exits, frame.exits = len(frame.returns), frame.exits, None
+                self.run(simple)
+                del frame.returns[returns:]
+                frame.exits = exits
+        m.guard = entry
+        self.run(node.final)
+        m.guard &= after

@@ -1,0 +1,1 @@
+"""Questions about a finished trace that more than one rule asks."""

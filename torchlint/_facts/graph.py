@@ -1,0 +1,167 @@
+"""Dataflow: what a value was computed from, and which weights its autograd graph runs through."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from torchlint._engine.events import Call, Computation, Operation, Read
+from torchlint._engine.guards import ALWAYS, NEVER, Guard
+from torchlint._engine.values import Dict, Obj, Seq, Value, objects
+from torchlint._facts.modes import grad_enabled
+from torchlint._facts.timeline import Timeline
+from torchlint._models import tables
+from torchlint._models.events import Forward, Write
+from torchlint._models.modules import kinds
+from torchlint._models.tables import LEAF, MODULE, Layer
+from torchlint._models.tensors import View, is_weight, root, views
+
+
+@dataclass(frozen=True)
+class Use:
+    """A computation with weights: a module's, or one tensor. `seen` is false if that is only presumed."""
+
+    event: Computation
+    weights: Obj
+    guard: Guard
+    seen: bool
+
+    @property
+    def layer(self) -> Layer | None:
+        return next((tables.LAYERS[kind] for kind in sorted(kinds(self.weights)) if kind in tables.LAYERS), None)
+
+
+def is_detached(tensor: Obj) -> bool:
+    """Whether a view has left the gradient history of its storage's owner."""
+    return any(view.operation in tables.DETACHING for view in views(tensor))
+
+
+def _trained(tensor: Obj) -> Obj | None:
+    """The leaf that gradients for `tensor` end up in, if it is one or a view of one."""
+    for view in views(tensor):
+        if LEAF in view.roles:
+            return view
+        if view.operation in tables.DETACHING:
+            return None
+    return root(tensor) if is_weight(tensor) else None
+
+
+def weights_used(event: Computation, guard: Guard = ALWAYS, seen: bool = True) -> Iterator[Use]:
+    guard &= event.guard
+    if isinstance(event, Forward):
+        if event.module.kind is None or event.module.kind in tables.LAYERS or event.module.kind in tables.SEQUENCES:
+            yield Use(event, event.module, guard, seen)
+    elif isinstance(event, Call) and event.callee is not None:
+        yield Use(event, event.callee, guard, seen and _is_forward(event))
+    for when, operand in objects(event.operands, guard):
+        if (leaf := _trained(operand)) is not None:
+            yield Use(event, leaf, when, seen and not isinstance(event, Call))
+        elif isinstance(event, Call) and MODULE in operand.roles:
+            yield Use(event, operand, when, False)
+
+
+def _is_forward(call: Call) -> bool:
+    """Whether an unknown call is that of a model or a loss, which keeps the graph, and not any other function."""
+    if call.callee is None:
+        return False
+    if call.receiver is None or MODULE in call.callee.roles or call.receiver.cls is not None:
+        return True
+    return isinstance(call.receiver.origin, Forward | Operation) and MODULE not in call.receiver.roles
+
+
+class Graph:
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._uses: dict[Read, list[Use]] = {}
+
+    def uses(self, event: Read) -> list[Use]:
+        """The uses of weights that gradients from the event's operands flow back through, latest first."""
+        if event not in self._uses:
+            self._uses[event] = self.uses_behind(event.operands, event.guard, event.time)
+        return self._uses[event]
+
+    def uses_behind(self, values: tuple[Value, ...], guard: Guard, time: int) -> list[Use]:
+        reached: dict[tuple[Obj, bool], Guard] = {}
+        pending: list[tuple[int, int, Obj, bool]] = []
+
+        def reach(obj: Obj, when: Guard, seen: bool) -> None:
+            known = reached.get((obj, seen), NEVER)
+            if not when.implies(known):
+                reached[obj, seen] = known | when
+                heapq.heappush(pending, (-obj.time, id(obj) + seen, obj, seen))
+
+        for when, obj in objects(values, guard):
+            reach(obj, when, True)
+        found: dict[tuple[Computation, bool], Guard] = {}
+        while pending:
+            entry = heapq.heappop(pending)
+            if pending and pending[0] == entry:
+                continue
+            _, _, obj, seen = entry
+            when = reached[obj, seen]
+            if _trained(obj) is not None or MODULE in obj.roles or isinstance(obj, Seq | Dict):
+                continue
+            for write in self._writes.get(obj, ()):
+                for also, source in objects(write.operands, when & write.guard & grad_enabled(write)):
+                    if write.time < time:
+                        reach(source, also, seen)
+            origin = obj.origin
+            if origin is None:
+                if obj.owner is not None and obj.name not in tables.METADATA_ATTRIBUTES:
+                    reach(obj.owner, when, seen)
+            elif isinstance(obj, View):
+                if obj.operation not in tables.DETACHING:
+                    reach(obj.base, when & grad_enabled(origin), seen)
+            elif _is_differentiable(origin) and (when := when & origin.guard & grad_enabled(origin)):
+                found[origin, seen] = when
+                through = seen and (not isinstance(origin, Call) or _is_forward(origin))
+                for also, operand in objects(origin.operands, when):
+                    reach(operand, also, through)
+                if isinstance(origin, Call) and origin.receiver is not None:
+                    reach(origin.receiver, when, through)
+        uses = [use for (origin, seen), when in found.items() for use in weights_used(origin, when, seen)]
+        return sorted(uses, key=lambda use: (-use.event.time, not use.seen))
+
+    @cached_property
+    def all_uses(self) -> list[Use]:
+        """Every use of weights in order, whether or not it records a graph."""
+        return [use for event in self._timeline.of(Computation) if _is_differentiable(event) for use in weights_used(event)]
+
+    @cached_property
+    def _writes(self) -> dict[Obj, list[Write]]:
+        found: dict[Obj, list[Write]] = {}
+        for write in self._timeline.of(Write):
+            if not is_detached(write.target):
+                found.setdefault(root(write.target), []).append(write)
+        return found
+
+
+def sources(values: Iterable[Value], since: int = 0) -> set[Obj]:
+    """The objects that values were computed from in any way, themselves included, back to a time."""
+    pending = [obj for _, obj in objects(tuple(values))]
+    found = set(pending)
+    while pending:
+        obj = pending.pop()
+        if obj.time < since:
+            continue
+        inputs: list[Value | None] = [obj.owner, obj.key]
+        if isinstance(obj, Seq):
+            inputs += [item.value for item in obj.items]
+        elif isinstance(obj, View):
+            inputs.append(obj.base)
+        if obj.origin is not None:
+            inputs += obj.origin.operands
+            inputs.append(obj.origin.receiver if isinstance(obj.origin, Call) else None)
+        for _, source in objects(tuple(value for value in inputs if value is not None)):
+            if source not in found:
+                found.add(source)
+                pending.append(source)
+    return found
+
+
+def _is_differentiable(origin: Computation) -> bool:
+    if not isinstance(origin, Operation):
+        return True
+    return origin.name not in tables.NOT_DIFFERENTIABLE and not origin.name.startswith("numpy.")

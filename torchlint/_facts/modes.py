@@ -1,0 +1,42 @@
+"""The gradient mode and the autocast state at an event."""
+
+from __future__ import annotations
+
+from torchlint._engine.events import Event
+from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
+from torchlint._models.contexts import ENABLE_GRAD, INFERENCE_MODE, NO_GRAD, SET_CACHE_ENABLED, SET_GRAD_ENABLED
+from torchlint._models.events import Autocast
+
+
+def _switch(state: Guard, when: Guard, to: Guard) -> Guard:
+    return (state - when) | (when & to)
+
+
+def grad_enabled(event: Event) -> Guard:
+    """The paths on which an event records a graph."""
+    enabled = ALWAYS
+    for entered in event.contexts:
+        kind = entered.manager.kind
+        if kind in (NO_GRAD, INFERENCE_MODE):
+            enabled -= entered.guard & entered.enabled
+        elif kind in (ENABLE_GRAD, SET_GRAD_ENABLED):
+            enabled = _switch(enabled, entered.guard, entered.enabled)
+    return enabled
+
+
+def autocast_regions(event: Event) -> list[Autocast]:
+    """The open regions, outermost first. One that is switched off still keeps the cache alive."""
+    return [entered for entered in event.contexts if isinstance(entered, Autocast)]
+
+
+def uses_autocast_cache(event: Event) -> Guard:
+    """The paths on which an event takes its low-precision weights from the cache."""
+    casting, caching = NEVER, ALWAYS
+    for entered in event.contexts:
+        if isinstance(entered, Autocast):
+            casting = _switch(casting, entered.guard, entered.enabled)
+            caching = caching if entered.cached is None else _switch(caching, entered.guard, entered.cached)
+        elif entered.manager.kind == SET_CACHE_ENABLED:
+            caching = _switch(caching, entered.guard, entered.enabled)
+    inference = any_of(e.guard & e.enabled for e in event.contexts if e.manager.kind == INFERENCE_MODE)
+    return (casting & caching) - inference

@@ -1,0 +1,108 @@
+"""Where things happen, and the user's own words for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from torchlint._engine.events import Event, Frame, Loop, Pass, passes
+from torchlint._engine.project import ProjectModule
+from torchlint._syntax import ir
+
+MAX_TEXT = 60
+
+
+class Located(Protocol):
+    """An event, an object, a loop or a place."""
+
+    @property
+    def frame(self) -> Frame: ...
+
+    @property
+    def node(self) -> ir.Node: ...
+
+
+class Place(NamedTuple):
+    frame: Frame
+    node: ir.Node
+
+
+def site(located: Located) -> tuple[ProjectModule, int]:
+    """Equal for all that happens at one spot of the source."""
+    return located.frame.module, located.node.id
+
+
+def call_chain(located: Located) -> Iterator[Place]:
+    """The place itself, and then each call that led to it."""
+    yield Place(located.frame, located.node)
+    for frame in located.frame.stack():
+        if frame.caller is not None and frame.call is not None:
+            yield Place(frame.caller, frame.call)
+
+
+def route(located: Located) -> tuple[tuple[ProjectModule, int], ...]:
+    """Equal for all that happens at one spot, reached through the same calls."""
+    return tuple(site(place) for place in call_chain(located))
+
+
+def seen_from(located: Located, other: Located) -> Place:
+    """The place in the innermost function that both happen in: the place itself, or a call that leads to it."""
+    frames = set(other.frame.stack())
+    return next((place for place in call_chain(located) if place.frame in frames), Place(located.frame, located.node))
+
+
+def text(located: Located) -> str:
+    """The source at a place, on one line and cut to a readable length."""
+    words = " ".join(located.frame.module.source.excerpt(located.node.id).split())
+    return words if len(words) <= MAX_TEXT else words[: MAX_TEXT - 3] + "..."
+
+
+def row(located: Located) -> tuple[ProjectModule, int]:
+    """Equal for places that start on the same line."""
+    return located.frame.module, located.frame.module.source.span(located.node.id)[0].row
+
+
+def subject(located: Located) -> Place:
+    """What a method is called on, or what a statement assigns to."""
+    node: ir.Node = located.node
+    if isinstance(node, ir.Assign):
+        node = node.targets[0]
+    elif isinstance(node, ir.AugAssign):
+        node = node.target
+    elif isinstance(node, ir.Call) and isinstance(node.function, ir.Attribute):
+        node = node.function.value
+    elif isinstance(node, ir.Attribute | ir.Subscript):
+        node = node.value
+    return Place(located.frame, node)
+
+
+def callee(located: Located) -> Place:
+    return Place(located.frame, located.node.function if isinstance(located.node, ir.Call) else located.node)
+
+
+def given(located: Located, position: int = -1) -> Place:
+    """An argument of a call, or the value of an assignment."""
+    node: ir.Node = located.node
+    if isinstance(node, ir.Assign | ir.AugAssign | ir.NamedExpr):
+        node = node.value
+    elif isinstance(node, ir.Call):
+        arguments = (*node.positional, *(value for _, value in node.keywords))
+        node = arguments[position] if -len(arguments) <= position < len(arguments) else node
+    return Place(located.frame, node)
+
+
+def pass_of(event: Event, loop: Loop) -> Pass | None:
+    """The pass of `loop` that an event happens in."""
+    return next((current for current in passes(event.loop) if current.loop is loop), None)
+
+
+def shared_loops(first: Event, second: Event) -> Iterator[tuple[Pass, Pass]]:
+    """For each loop around both events, innermost first, the pass that each happens in."""
+    for current in passes(first.loop):
+        other = pass_of(second, current.loop)
+        if other is not None:
+            yield current, other
+
+
+def in_one_pass(first: Event, second: Event) -> bool:
+    return all(one is other for one, other in shared_loops(first, second))

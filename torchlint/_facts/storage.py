@@ -1,0 +1,169 @@
+"""What happens to a weight's storage: who writes it, who rebinds it, and who reads it through which view."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from torchlint._engine.events import Event, Gap, Read, Store
+from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
+from torchlint._engine.values import Obj, objects
+from torchlint._facts.containment import Containment, extent
+from torchlint._facts.graph import weights_used
+from torchlint._facts.timeline import Timeline
+from torchlint._facts.training import Training
+from torchlint._models import tables
+from torchlint._models.events import Backward, Forward, Move, Rebind, SetMode, Step, Write, ZeroGrad
+from torchlint._models.tables import BUFFER, GRADIENT, UNSEEN
+from torchlint._models.tensors import Tensors, is_weight, root, views
+
+
+class Change(NamedTuple):
+    """An in-place write. It is "presumed" of an optimizer whose parameters are out of sight, and
+    "possible" where code that is out of sight has the weights."""
+
+    event: Event
+    guard: Guard
+    evidence: Literal["seen", "presumed", "possible"]
+
+
+def part_of(tensor: Obj) -> tuple[Hashable, ...]:
+    """Equal for two views of one storage if they cover the same part of it."""
+    return tuple(view.part for view in views(tensor) if view.part is not None)
+
+
+class Storage:
+    def __init__(self, timeline: Timeline, containment: Containment, training: Training) -> None:
+        self._timeline, self._containment, self._training = timeline, containment, training
+        self._changes: dict[tuple[Obj, Guard], list[Change]] = {}
+
+    def changes(self, weights: Obj, guard: Guard = ALWAYS) -> list[Change]:
+        """The writes to some of `weights`, in order. `guard` matters only if it is selective."""
+        key = (root(weights), guard if guard.selective else ALWAYS)
+        if key not in self._changes:
+            found = [*self._writes(*key), *self._hidden_writes(key[0])]
+            self._changes[key] = sorted((c for c in found if c.guard is not NEVER), key=lambda c: c.event.time)
+        return self._changes[key]
+
+    def _writes(self, weights: Obj, guard: Guard) -> Iterator[Change]:
+        for write in self._weight_writes:
+            yield Change(write, self._containment.overlap((guard, weights), (write.guard, write.target)), "seen")
+        if GRADIENT in weights.roles and weights.owner is not None:
+            for backward in self._timeline.of(Backward):
+                received = self._training.receives(backward, (guard, weights.owner))
+                yield Change(backward, any_of(when for when, _ in received), "seen")
+            for clear in self._timeline.of(ZeroGrad):
+                yield Change(clear, self._training.clears(clear, weights.owner) & clear.in_place, "seen")
+            return
+        for step in self._timeline.of(Step):
+            when, seen = self._training.updates(step, (guard, weights))
+            yield Change(step, when, "seen" if seen else "presumed")
+        if BUFFER in weights.roles:
+            yield from self._statistics_updates(weights)
+
+    def _statistics_updates(self, buffer: Obj) -> Iterator[Change]:
+        for forward in self._timeline.of(Forward):
+            for use in weights_used(forward):
+                known = use.weights.kind in tables.BATCH_NORMS
+                if known or (use.weights.kind is None and buffer.name in tables.BUFFER_NAMES):
+                    when = use.guard & self._containment.may_overlap(buffer, use.weights)
+                    yield Change(forward, when - self.in_eval_mode(use.weights, forward), "seen" if known else "presumed")
+
+    def _hidden_writes(self, weights: Obj) -> Iterator[Change]:
+        if GRADIENT not in weights.roles:
+            for escape in self._training.escapes(weights):
+                yield Change(escape, escape.guard - self._training.frozen(weights, escape.time), "possible")
+        elif weights.owner is not None and UNSEEN in weights.owner.roles:
+            # An optimizer does not know how its users clear gradients.
+            yield from (Change(gap, gap.guard, "possible") for gap in self._timeline.of(Gap))
+
+    @cached_property
+    def _weight_writes(self) -> list[Write]:
+        return [write for write in self._timeline.of(Write) if is_weight(write.target)]
+
+    def in_eval_mode(self, module: Obj, event: Event) -> Guard:
+        evaluating = NEVER
+        for mode in self._timeline.between(SetMode, 0, event.time):
+            when = mode.guard & self._containment.within(module, mode.module)
+            evaluating = (evaluating - when) | (when - mode.training)
+        return evaluating
+
+    def rebound(self, weights: Obj, after: int, before: float) -> Guard:
+        """The paths on which `weights` get new storage between two times, which leaves older views alone."""
+        weights, rebound = root(weights), NEVER
+        if GRADIENT in weights.roles and weights.owner is not None:
+            for clear in self._timeline.between(ZeroGrad, after, before):
+                rebound |= self._training.clears(clear, weights.owner) - clear.in_place
+        for rebind in self._timeline.between(Rebind, after, before):
+            if (GRADIENT in weights.roles) == (GRADIENT in root(rebind.target).roles):
+                covered = self._containment.may_overlap(weights, rebind.target)
+                rebound |= covered if rebind.guard.selective else covered & rebind.guard
+        for move in self._timeline.between(Move, after, before):
+            if move.to in tables.OTHER_DTYPES or move.to == "cuda":
+                rebound |= move.guard & self._containment.within(weights, move.module)
+        return rebound
+
+    def overwrites(self, alias: Obj, since: int, guard: Guard) -> Iterator[Change]:
+        """The writes after a time that show through `alias`, other than those made through it."""
+        for change in self.changes(alias, guard):
+            event = change.event
+            if event.time > since and (when := change.guard & guard):
+                own = isinstance(event, Write) and any(
+                    view is alias for _, tensor in objects((event.target, *event.operands)) for view in views(tensor)
+                )
+                if not own and (when := when - self.rebound(alias, since, event.time)):
+                    yield change._replace(guard=when)
+
+    def reads(self, alias: Obj) -> list[tuple[Guard, Read]]:
+        """Where the values of a weight are read through `alias`, or through a view of it."""
+        return self._reads.get(alias, [])
+
+    def stores(self, alias: Obj) -> list[tuple[Guard, Store]]:
+        """Where `alias`, or a view of it, is kept."""
+        return self._stores.get(alias, [])
+
+    @cached_property
+    def _reads(self) -> dict[Obj, list[tuple[Guard, Read]]]:
+        found: dict[Obj, list[tuple[Guard, Read]]] = {}
+        for read in self._timeline.of(Read):
+            for when, tensor in objects(read.operands, read.guard):
+                if is_weight(tensor):
+                    for alias in (*views(tensor), root(tensor)):
+                        found.setdefault(alias, []).append((when, read))
+        return found
+
+    @cached_property
+    def _stores(self) -> dict[Obj, list[tuple[Guard, Store]]]:
+        found: dict[Obj, list[tuple[Guard, Store]]] = {}
+        for store in self._timeline.of(Store):
+            for when, tensor in objects(store.contents, store.guard):
+                if is_weight(tensor):
+                    for alias in (*views(tensor), root(tensor)):
+                        found.setdefault(alias, []).append((when, store))
+        return found
+
+    def placements(self, weights: Obj, before: int) -> list[Move]:
+        """The moves of the modules that hold `weights`, and of those that they were copied from."""
+        holders = set(self._containment.ancestors(extent(weights)))
+        for holder in list(holders):
+            if holder.origin is not None and holder.origin.name == "deepcopy":
+                holders.update(original for _, original in objects(holder.origin.operands))
+        return [move for move in self._timeline.between(Move, 0, before) if move.module in holders]
+
+    def device_condition(self, tensor: Obj) -> tuple[Literal["shares", "depends", "copies"], str | None]:
+        """Whether the moves that led to a view left it on the weight's storage, and the move that decides it."""
+        for view in views(tensor):
+            if view.operation in ("cpu", "cuda", "to") and view.origin is not None:
+                wanted = Tensors.destination(view.operation, view.origin.arguments.without_first())
+                if wanted == "float":
+                    continue
+                moves = [m for m in self.placements(tensor, view.time) if m.to in (None, "cpu", "cuda")]
+                built = any(a.kind is not None or a.cls for a in self._containment.ancestors(root(tensor)))
+                here = moves[-1].to if moves and view.origin.guard.implies(moves[-1].guard) else None
+                if not moves and built and self._timeline.kind == "script":
+                    here = "cpu"
+                if here is None or wanted is None:
+                    return "depends", wanted or "to"
+                return "shares" if here == wanted else "copies", wanted
+        return "shares", None

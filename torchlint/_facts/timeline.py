@@ -1,0 +1,68 @@
+"""The events of one root, in order, and the paths on which they happen."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from functools import cached_property
+from typing import Any, TypeVar
+
+from torchlint._engine.events import Event, Gap, Recall, Store
+from torchlint._engine.guards import NEVER, Guard
+from torchlint._engine.roots import Run
+
+E = TypeVar("E", bound=Event)
+
+
+def _time(event: Event) -> int:
+    return event.time
+
+
+class Timeline:
+    def __init__(self, run: Run) -> None:
+        #: "script", "function", "method" (constructed, then called twice) or "hooks" (driven by a framework).
+        self.kind = run.kind
+        #: Whether the file holds a call of the root.
+        self.has_caller = run.has_caller
+        self._events, self._raised = run.events, run.raised
+        self._by_type: dict[type, list[Any]] = {}
+        for event in run.events:
+            self._by_type.setdefault(type(event), []).append(event)
+        self._by_base: dict[type, list[Any]] = {}
+
+    def of(self, kind: type[E]) -> list[E]:
+        """The events of a type and of its subtypes."""
+        if kind not in self._by_base:
+            lists = [events for exact, events in self._by_type.items() if issubclass(exact, kind)]
+            merged = lists[0] if len(lists) == 1 else sorted((e for events in lists for e in events), key=_time)
+            self._by_base[kind] = merged
+        return self._by_base[kind]
+
+    def between(self, kind: type[E], after: int, before: float = float("inf")) -> list[E]:
+        """The events of a type strictly between two times."""
+        events = self.of(kind)
+        return events[bisect_right(events, after, key=_time) : bisect_left(events, before, key=_time)]
+
+    def possible(self, guard: Guard) -> bool:
+        """Whether a path of `guard` runs without raising."""
+        for raising in self._raised:
+            if guard is NEVER:
+                break
+            guard -= raising
+        return guard is not NEVER
+
+    def interrupted(self, after: int, before: int) -> bool:
+        """Whether code that is out of sight gets control between two times."""
+        return bool(self.between(Gap, after, before))
+
+    def names_used(self, event: Event) -> tuple[Store, ...]:
+        """The second names through which the object of a call was reached, latest first."""
+        names: list[Store] = []
+        time = event.time - 1
+        while (recall := self._recalls.get(time)) is not None and recall.node is event.node:
+            names.insert(0, recall.store)
+            time -= 1
+        return tuple(names)
+
+    @cached_property
+    def _recalls(self) -> dict[int, Recall]:
+        return {recall.time: recall for recall in self.of(Recall)}

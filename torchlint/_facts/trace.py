@@ -1,0 +1,21 @@
+"""What a rule is given: the events of one root, and the facts that follow from them."""
+
+from __future__ import annotations
+
+from torchlint._engine.roots import Run
+from torchlint._facts.containment import Containment
+from torchlint._facts.graph import Graph
+from torchlint._facts.storage import Storage
+from torchlint._facts.timeline import Timeline
+from torchlint._facts.training import Training
+
+
+class Trace(Timeline):
+    """Facts are worked out when first asked for, and shared among the rules."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.containment = Containment()
+        self.graph = Graph(self)
+        self.training = Training(self, self.containment, self.graph)
+        self.storage = Storage(self, self.containment, self.training)

@@ -1,0 +1,190 @@
+"""Who trains what: the parameters of each optimizer, what is frozen, and what clears gradients.
+
+An optimizer whose parameters are out of sight is presumed to own the modules in the graphs whose
+gradients it applies, less those that another optimizer accounts for.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+from torchlint._engine.events import Call, Event, Gap
+from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
+from torchlint._engine.values import REPRESENTATIVE, Obj, Value, objects
+from torchlint._facts.containment import Containment, Weights, extent
+from torchlint._facts.graph import Graph, Use
+from torchlint._facts.timeline import Timeline
+from torchlint._models.events import Backward, Freeze, SetMode, Step, ZeroGrad
+from torchlint._models.tables import BUFFER, LEAF, MODULE, OPTIMIZER, UNSEEN
+from torchlint._models.tensors import itself, root
+
+
+class Owned(NamedTuple):
+    guard: Guard
+    weights: Obj
+    seen: bool
+
+
+def listed(parameters: tuple[Value, ...]) -> list[Weights]:
+    """One entry for each set of weights. Filtered groups of one model are taken to add up to all of it."""
+    groups: dict[Obj, list[Weights]] = {}
+    for guard, tensor in objects(parameters):
+        groups.setdefault(itself(tensor), []).append((guard, tensor))
+    merged = []
+    for entries in groups.values():
+        guard = any_of(when for when, _ in entries)
+        merged.append((ALWAYS if guard.selective and len(entries) > 1 else guard, entries[0][1]))
+    return merged
+
+
+def _is_resolved(tensor: Obj) -> bool:
+    tensor = itself(tensor)
+    return UNSEEN not in tensor.roles and not (tensor.roles <= {LEAF, "named"} and tensor.origin is None and tensor.name is None and tensor.owner is not None)
+
+
+class Training:
+    def __init__(self, timeline: Timeline, containment: Containment, graph: Graph) -> None:
+        self._timeline, self._containment, self._graph = timeline, containment, graph
+        self._owned: dict[Event, list[Owned]] = {}
+        self._escapes: dict[Obj, list[Event]] = {}
+
+    def owned(self, event: Step | ZeroGrad) -> list[Owned]:
+        """The weights that a step updates, or whose gradients a clear covers."""
+        if event not in self._owned:
+            holder = event.optimizer if isinstance(event, Step) else event.holder
+            parameters = event.parameters or self._stepped.get(holder, ())
+            entries = listed(parameters)
+            owned = [Owned(guard, tensor, True) for guard, tensor in entries]
+            if not all(_is_resolved(tensor) for _, tensor in entries):
+                owned += [Owned(ALWAYS, weights, False) for weights in self._presumed.get(holder, ())]
+            self._owned[event] = owned or [Owned(ALWAYS, holder, True)]
+        return self._owned[event]
+
+    @cached_property
+    def _stepped(self) -> dict[Obj, tuple[Value, ...]]:
+        return {step.optimizer: step.parameters for step in self._timeline.of(Step)}
+
+    @cached_property
+    def _presumed(self) -> dict[Obj, list[Obj]]:
+        resolved = [t for parameters in self._stepped.values() for _, t in objects(parameters) if _is_resolved(t)]
+        idle = {mode.module for mode in self._timeline.of(SetMode)}
+        idle -= {mode.module for mode in self._timeline.of(SetMode) if mode.training}
+        candidates: dict[Obj, dict[Obj, None]] = {}
+        recent: list[Backward] = []
+        stepped_since = False
+        for event in sorted([*self._timeline.of(Backward), *self._timeline.of(Step)], key=lambda e: e.time):
+            if isinstance(event, Backward):
+                recent = [event] if stepped_since else [*recent, event]
+                stepped_since = False
+                continue
+            stepped_since = True
+            if isinstance(event, Step) and not all(_is_resolved(t) for _, t in objects(event.parameters)):
+                for use in (use for backward in recent if backward.accumulates for use in self._graph.uses(backward)):
+                    if not any(self._containment.within(use.weights, other) for other in resolved):
+                        candidates.setdefault(event.optimizer, {})[use.weights] = None
+        presumed = {}
+        for optimizer, own in candidates.items():
+            rivals = [other for key, other in candidates.items() if key is not optimizer and not own.keys() < other.keys()]
+            kept = [weights for weights in own if not any(weights in other for other in rivals)]
+            active = [weights for weights in kept if idle.isdisjoint(self._containment.ancestors(weights))]
+            presumed[optimizer] = active if any(MODULE in weights.roles for weights in active) else kept
+        return presumed
+
+    def is_known(self, event: Step | ZeroGrad) -> bool:
+        """Whether anything is known or presumed about the weights that it acts on."""
+        return any(not owned.seen or (_is_resolved(owned.weights) and "has gradients" not in owned.weights.roles) or MODULE in owned.weights.roles for owned in self.owned(event))
+
+    def updates(self, step: Step, weights: Weights) -> tuple[Guard, bool]:
+        """The paths on which a step writes to some of `weights`, and whether that was seen."""
+        if BUFFER in root(weights[1]).roles:
+            return NEVER, True
+        if extent(weights[1]) is step.optimizer:
+            return weights[0] & step.guard, True
+        for seen in (True, False):
+            guard = NEVER
+            for owned in self.owned(step):
+                if owned.seen is seen and (shared := self._containment.overlap(weights, owned[:2])):
+                    narrower = weights[1] if self._containment.within(weights[1], owned.weights) else owned.weights
+                    guard |= shared - self.frozen(narrower, step.time)
+            if guard:
+                return guard & step.guard, seen
+        return NEVER, True
+
+    def frozen(self, weights: Obj, time: float) -> Guard:
+        """The paths on which `weights` are frozen at a time. One that a filter may have caught counts as frozen."""
+        frozen = NEVER
+        for freeze in self._timeline.between(Freeze, 0, time):
+            covered = self._containment.within(weights, freeze.target)
+            if LEAF in weights.roles and weights is not freeze.target:
+                covered = covered if REPRESENTATIVE in freeze.target.roles else NEVER
+            if covered and not any(self._containment.may_overlap(weights, kept) for _, kept in objects(freeze.spared)):
+                when = covered & freeze.guard
+                if when.selective and extent(weights) is not extent(freeze.target):
+                    when = covered if freeze.frozen else NEVER
+                frozen = (frozen - when) | (when & freeze.frozen)
+        return frozen
+
+    def needs_gradient(self, values: tuple[Value, ...], use: Use) -> bool:
+        """Whether some of the values that go into a use have a graph."""
+        event = use.event
+        upstream = self._graph.uses_behind(values, use.guard, event.time)
+        direct = [tensor for _, tensor in objects(values) if LEAF in tensor.roles or LEAF in root(tensor).roles]
+        return bool(direct) or any(u.guard - self.frozen(u.weights, u.event.time) for u in upstream)
+
+    def receives(self, backward: Backward, weights: Weights) -> list[tuple[Guard, Use]]:
+        """The uses through which a backward pass adds to the `.grad` of some of `weights`."""
+        if not backward.accumulates:
+            return []
+        found = []
+        for use in self._graph.uses(backward):
+            guard = self._containment.overlap((use.guard, use.weights), weights)
+            if guard and backward.inputs is not None:
+                guard &= any_of(self._containment.overlap((ALWAYS, use.weights), w) for w in objects(backward.inputs))
+                guard &= any_of(self._containment.overlap(weights, w) for w in objects(backward.inputs))
+            if guard:
+                narrower = use.weights if self._containment.within(use.weights, weights[1]) else weights[1]
+                guard -= self.frozen(narrower, use.event.time) | self.frozen(narrower, backward.time)
+            if guard:
+                found.append((guard, use))
+        return found
+
+    def cleared(self, weights: Obj, after: int, before: int) -> Guard:
+        """The paths on which the gradients of `weights` are, or may have been, cleared between two times."""
+        cleared = any_of(event.guard for event in self.escapes(weights) if after < event.time < before)
+        for clear in self._timeline.between(ZeroGrad, after, before):
+            cleared |= self.clears(clear, weights)
+        return cleared
+
+    def clears(self, clear: ZeroGrad, weights: Obj) -> Guard:
+        if not self.is_known(clear):
+            return clear.guard
+        covered = any_of(self._containment.may_overlap(weights, owned.weights) for owned in self.owned(clear))
+        return covered if clear.guard.selective else covered & clear.guard
+
+    def escapes(self, weights: Obj) -> list[Event]:
+        """Where code that is out of sight gets hold of `weights`, or of an optimizer."""
+        weights = extent(weights)
+        if weights not in self._escapes:
+            found: list[Event] = [*self._timeline.of(Gap)]
+            for call, exposed in self._exposures:
+                if any(OPTIMIZER in obj.roles or self._containment.may_overlap(weights, obj) for obj in exposed):
+                    found.append(call)
+            self._escapes[weights] = sorted(found, key=lambda event: event.time)
+        return self._escapes[weights]
+
+    @cached_property
+    def forwards(self) -> set[Event]:
+        """The uses of weights that some backward pass runs through."""
+        return {use.event for backward in self._timeline.of(Backward) for use in self._graph.uses(backward)}
+
+    @cached_property
+    def _exposures(self) -> list[tuple[Call, list[Obj]]]:
+        found = []
+        for call in self._timeline.of(Call):
+            exposed = [obj for _, obj in objects(call.operands) if itself(obj) is root(obj)]
+            if call.receiver is not None and call not in self.forwards and not (call.callee and MODULE in call.callee.roles):
+                exposed.append(call.receiver)
+            if exposed:
+                found.append((call, exposed))
+        return found

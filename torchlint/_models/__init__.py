@@ -1,0 +1,1 @@
+"""What torch and its frameworks do, told to the interpreter as events."""

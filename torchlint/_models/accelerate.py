@@ -1,0 +1,75 @@
+"""accelerate's `Accelerator` and Lightning's `Fabric`: thin wrappers around the user's own loop."""
+
+from __future__ import annotations
+
+from torchlint._engine.containers import flatten
+from torchlint._engine.events import Operation
+from torchlint._engine.machine import Machine
+from torchlint._engine.values import FALSE, NONE, TRUE, Arguments, Obj, Value, constant, objects
+from torchlint._models.contexts import Contexts
+from torchlint._models.events import Save
+from torchlint._models.modules import option
+from torchlint._models.tables import OPTIMIZER
+from torchlint._models.tensors import Tensors, is_tensor
+from torchlint._syntax import ir
+
+ACCELERATOR = "accelerate.Accelerator"
+FABRIC = "lightning.Fabric"
+PREPARING = frozenset(
+    "prepare prepare_model prepare_optimizer prepare_scheduler prepare_data_loader "
+    "setup_module setup_optimizers setup_dataloaders unwrap_model".split()
+)
+#: They may be given a model or an optimizer, and change neither.
+OBSERVING = frozenset(
+    "accumulate no_sync no_backward_sync clip_grad_norm_ clip_grad_value_ clip_gradients unscale_gradients "
+    "gather gather_for_metrics all_gather reduce log log_dict print wait_for_everyone barrier launch".split()
+)
+
+
+def mixed_precision(m: Machine, setting: Value | None, default: Value, node: ir.Node) -> Value:
+    """Whether a `precision` or `mixed_precision` setting turns autocast on."""
+    if setting is None:
+        return default
+    given = constant(setting, ...)
+    if given is ...:
+        return m.unknown(node)
+    return TRUE if "16" in str(given) and "true" not in str(given) else FALSE
+
+
+class Launchers:
+    def __init__(self, machine: Machine, tensors: Tensors, contexts: Contexts) -> None:
+        self.m, self._tensors, self._contexts = machine, tensors, contexts
+
+    def method(self, obj: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
+        m, first = self.m, arguments.get(0)
+        known = obj.kind in (ACCELERATOR, FABRIC)
+        if not known and (obj.kind or obj.cls or is_tensor(obj)):
+            return None
+        # `x.backward(y)` is also how a tensor takes an explicit gradient; a tensor has an origin.
+        if name == "backward" and first is not None and (known or obj.origin is None):
+            if known or any(loss.origin is not None or loss.owner is not None for _, loss in objects(first)):
+                self._tensors.backward(first, arguments, node)
+                return NONE
+        if name == "autocast":
+            return self._contexts.autocast(self._mixed(obj, node), node)
+        prepares = name in PREPARING or (name == "setup" and known)
+        if prepares and (known or name != "prepare" or any(OPTIMIZER in o.roles for _, o in objects(flatten(arguments.values())))):
+            if arguments.spread:
+                return m.calls.call(m.names.external("itertools.chain"), Arguments([m.containers.sequence("tuple", arguments.positional, node), *arguments.spread]), node)
+            return first if len(arguments.positional) == 1 else m.containers.sequence("tuple", arguments.positional, node)
+        if name == "get_state_dict" and known and first is not None:
+            return m.calls.method(first, "state_dict", Arguments(), node)
+        if name == "save" and known:
+            m.emit(Save(flatten(arguments.values())), node)
+            return NONE
+        if name in OBSERVING and (known or name in ("accumulate", "clip_grad_norm_", "no_sync")):
+            return m.compute(Operation((), name, arguments.after(obj)), node)
+        return None
+
+    def _mixed(self, launcher: Obj, node: ir.Node) -> Value:
+        if "*mixed" not in launcher.attrs:
+            setting = option(launcher, None, "precision") or option(launcher, None, "mixed_precision")
+            # Without a setting in the code, accelerate takes it from the launch configuration.
+            certain = launcher.kind == FABRIC and launcher.origin and not launcher.origin.arguments.spread_keywords
+            launcher.attrs["*mixed"] = mixed_precision(self.m, setting, FALSE if certain else self.m.unknown(node), node)
+        return launcher.attrs["*mixed"]

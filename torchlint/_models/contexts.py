@@ -1,0 +1,70 @@
+"""torch's context managers: gradient modes and autocast."""
+
+from __future__ import annotations
+
+from torchlint._engine.events import Enter, Operation
+from torchlint._engine.guards import Guard
+from torchlint._engine.machine import Machine
+from torchlint._engine.values import NONE, TRUE, Arguments, Obj, Value, constant
+from torchlint._models.events import Autocast, ClearAutocastCache
+from torchlint._syntax import ir
+
+AUTOCAST = "torch.autocast"
+NO_GRAD = "torch.no_grad"
+ENABLE_GRAD = "torch.enable_grad"
+INFERENCE_MODE = "torch.inference_mode"
+SET_GRAD_ENABLED = "torch.set_grad_enabled"
+SET_CACHE_ENABLED = "torch.set_autocast_cache_enabled"
+GRAD_MODES = frozenset({NO_GRAD, ENABLE_GRAD, INFERENCE_MODE, SET_GRAD_ENABLED})
+#: The positions of `enabled` and `cache_enabled`.
+AUTOCASTS = {AUTOCAST: (2, 3), "torch.cuda.amp.autocast": (0, 2), "torch.cpu.amp.autocast": (0, 2)}
+#: The role of a region that a framework opens only under some settings.
+FRAMEWORK_REGION = "framework region"
+
+
+class Contexts:
+    def __init__(self, machine: Machine) -> None:
+        self.m = machine
+
+    def call(self, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
+        m = self.m
+        if name in AUTOCASTS:
+            enabled, cached = AUTOCASTS[name]
+            unseen = m.unknown(node) if arguments.spread_keywords else None
+            manager = self.autocast(arguments.get(enabled, "enabled") or unseen or TRUE, node)
+            manager.attrs["cache_enabled"] = arguments.get(cached, "cache_enabled") or NONE
+            return manager
+        if name in GRAD_MODES:
+            manager = m.compute(Operation((), name, arguments), node, Obj(name))
+            manager.attrs["enabled"] = arguments.get(0, "mode") or TRUE
+            if name == SET_GRAD_ENABLED:  # it takes effect at once, with or without `with`
+                self.enter(manager, node)
+            return manager
+        if name == SET_CACHE_ENABLED:
+            self._push(Enter(m.adopt(Obj(name), node), m.conditions.truth(arguments.get(0) or TRUE)), node)
+            return NONE
+        if name == "torch.clear_autocast_cache":
+            m.emit(ClearAutocastCache(), node)
+            return NONE
+        return None
+
+    def autocast(self, enabled: Value, node: ir.Node) -> Obj:
+        manager = self.m.compute(Operation((), AUTOCAST, Arguments()), node, Obj(AUTOCAST))
+        manager.attrs.update({"enabled": enabled, "cache_enabled": NONE})
+        return manager
+
+    def enter(self, manager: Obj, node: ir.Node) -> bool:
+        m = self.m
+        if manager.kind != AUTOCAST and manager.kind not in GRAD_MODES:
+            return False
+        enabled = m.conditions.truth(manager.attrs["enabled"])
+        if manager.kind == AUTOCAST:
+            setting = manager.attrs["cache_enabled"]
+            cached: Guard | None = None if constant(setting, ...) is None else m.conditions.truth(setting)
+            self._push(Autocast(manager, enabled, cached), node)
+        elif not any(entered.manager is manager for entered in m.contexts):
+            self._push(Enter(manager, enabled), node)
+        return True
+
+    def _push(self, entered: Enter, node: ir.Node) -> None:
+        self.m.contexts += (self.m.emit(entered, node),)

@@ -1,0 +1,132 @@
+"""The events that torch and its frameworks give rise to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torchlint._engine.events import Computation, Enter, Event, Read
+from torchlint._engine.guards import Guard
+from torchlint._engine.values import Obj, Value
+
+
+@dataclass(slots=True, eq=False)
+class Forward(Computation):
+    """A call of one of torch's layers, or of a module whose `forward` is out of sight."""
+
+    module: Obj
+
+
+@dataclass(slots=True, eq=False)
+class Recur(Event):
+    """A recurrent layer turns `state` into `new_state`."""
+
+    changes_state: ClassVar[bool] = True
+    forward: Forward
+    state: Value
+    new_state: Value
+
+
+@dataclass(slots=True, eq=False)
+class Backward(Read):
+    """A backward pass from `operands`. `autograd.grad` is one that does not accumulate into `.grad`."""
+
+    changes_state: ClassVar[bool] = True
+    inputs: tuple[Value, ...] | None
+    retains: Guard
+    accumulates: bool = True
+
+
+@dataclass(slots=True, eq=False)
+class Write(Read):
+    """`target` is overwritten in place, by the operation `name`, from `operands`."""
+
+    target: Obj
+    name: str
+
+
+@dataclass(slots=True, eq=False)
+class Rebind(Read):
+    """`target` gets the storage of `operands` and gives up its own, as with `p.data = new`."""
+
+    changes_state: ClassVar[bool] = True
+    target: Obj
+
+
+@dataclass(slots=True, eq=False)
+class Share(Event):
+    """The parameter `target` is set up on the storage of `source`."""
+
+    changes_state: ClassVar[bool] = True
+    target: Obj
+    source: Obj
+
+
+@dataclass(slots=True, eq=False)
+class Save(Read):
+    """`operands` are serialised."""
+
+
+@dataclass(slots=True, eq=False)
+class BuildOptimizer(Event):
+    """An optimizer is built on `parameters`, or given them as a further group."""
+
+    changes_state: ClassVar[bool] = True
+    optimizer: Obj
+    parameters: tuple[Value, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Step(Event):
+    changes_state: ClassVar[bool] = True
+    optimizer: Obj
+    #: What the optimizer was seen to be given.
+    parameters: tuple[Value, ...]
+    #: The framework that takes the step, where the user's code does not.
+    by: str | None = None
+
+
+@dataclass(slots=True, eq=False)
+class ZeroGrad(Event):
+    """The gradients of `holder` (an optimizer, a module or a tensor) are cleared or replaced."""
+
+    changes_state: ClassVar[bool] = True
+    holder: Obj
+    parameters: tuple[Value, ...]
+    in_place: Guard
+
+
+@dataclass(slots=True, eq=False)
+class Freeze(Event):
+    """`requires_grad` is set on `target`, except on `spared`: to False on the paths of `frozen`."""
+
+    changes_state: ClassVar[bool] = True
+    target: Obj
+    frozen: Guard
+    spared: tuple[Value, ...] = ()
+
+
+@dataclass(slots=True, eq=False)
+class SetMode(Event):
+    module: Obj
+    training: Guard
+
+
+@dataclass(slots=True, eq=False)
+class Move(Event):
+    """A module goes to a device or a dtype: "cpu", "cuda", the dtype's name, or None if that is out of sight."""
+
+    module: Obj
+    to: str | None
+
+
+@dataclass(slots=True, eq=False)
+class Autocast(Enter):
+    """An autocast region starts. Where `cached` is None it keeps the setting of the region around it."""
+
+    cached: Guard | None
+
+
+@dataclass(slots=True, eq=False)
+class ClearAutocastCache(Event):
+    pass

@@ -1,0 +1,215 @@
+"""Routes the interpreter's questions to the models."""
+
+from __future__ import annotations
+
+from torchlint._engine.containers import flatten
+from torchlint._engine.events import Operation
+from torchlint._engine.machine import Machine
+from torchlint._engine.values import NONE, Arguments, Dict, Obj, Record, Seq, Value, objects
+from torchlint._models import naming, tables
+from torchlint._models.accelerate import ACCELERATOR, FABRIC, Launchers
+from torchlint._models.contexts import Contexts
+from torchlint._models.events import Move, Save
+from torchlint._models.fastai import Fastai
+from torchlint._models.lightning import LIGHTNING_MODULE, TRAINER, Lightning
+from torchlint._models.modules import MEMBERS, MOVES, Modules
+from torchlint._models.optimizers import GROUPS, Optimizers
+from torchlint._models.tables import MODULE, OPTIMIZER, PARAMETER, SCALER, SCHEDULER, TENSOR
+from torchlint._models.tensors import Tensors, View, is_tensor, is_weight, root
+from torchlint._syntax import ir
+
+CONTAINER_TYPES = frozenset(f"builtins.{name}" for name in ("list", "tuple", "dict", "set", "str", "int", "float"))
+
+
+def _role(kind: str) -> str | None:
+    package, _, name = kind.rpartition(".")
+    if kind == LIGHTNING_MODULE or (package == "torch.nn" and name[:1].isupper() and name != "Parameter"):
+        return MODULE
+    if package == "torch.optim" and name[:1].isupper():
+        return OPTIMIZER
+    if package == "torch.optim.lr_scheduler":
+        return SCHEDULER
+    return {"torch.amp.GradScaler": SCALER, "torch.Tensor": TENSOR, "torch.nn.Parameter": PARAMETER}.get(kind)
+
+
+class TorchLibrary:
+    landmarks = frozenset("backward manual_backward step zero_grad optim fit training_step".split())
+    packages = frozenset("torch numpy lightning pytorch_lightning lightning_fabric accelerate fastai".split())
+    canonical = staticmethod(naming.canonical)
+    star_import = staticmethod(naming.star_import)
+
+    def __init__(self, machine: Machine) -> None:
+        self.m = machine
+        self._tensors = Tensors(machine)
+        self._modules = Modules(machine, self._tensors)
+        self._optimizers = Optimizers(machine)
+        self._contexts = Contexts(machine)
+        self._launchers = Launchers(machine, self._tensors, self._contexts)
+        self._lightning = Lightning(machine, self._tensors, self._optimizers, self._contexts)
+        self._fastai = Fastai(machine, self._tensors, self._optimizers)
+
+    def annotated(self, obj: Obj, type_name: str) -> None:
+        role = _role(type_name)
+        if role is not None:
+            obj.add_role(role)
+        if obj.cls is None and (type_name in tables.LAYERS or type_name in (ACCELERATOR, FABRIC)):
+            obj.kind = type_name
+
+    def call(self, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
+        m, first = self.m, arguments.get(0)
+        if name in (ACCELERATOR, FABRIC, TRAINER):
+            return m.compute(Operation((), name, arguments), node, Obj(name))
+        if not name.startswith(("torch.", "numpy.")):
+            return None
+        role = _role(name)
+        if role == MODULE:
+            return self._modules.build(name, arguments, node)
+        if role == OPTIMIZER:
+            return self._optimizers.build(name, arguments, node)
+        if role == PARAMETER:
+            return self._tensors.parameter(arguments, node)
+        if role in (SCHEDULER, SCALER):
+            built = m.compute(Operation((), name, arguments), node, Obj(name))
+            built.add_role(role)
+            return built
+        if name in tables.SAME_MODULE:
+            return first
+        owner, _, method = name.rpartition(".")
+        if method == "from_pretrained" and owner in tables.LAYERS:
+            return self._modules.from_pretrained(owner, arguments, node)
+        if first is not None and _role(owner) is not None:  # `nn.Module.__init__(self)`
+            rest = arguments.without_first()
+            return m.distribute(first, node, lambda v: m.calls.builtin_method(v, method, rest, node) if isinstance(v, Obj) else None)
+        return self._contexts.call(name, arguments, node) or self._function(name, arguments, node)
+
+    def _function(self, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
+        m, first = self.m, arguments.get(0)
+        if name == "torch.nn.utils.vector_to_parameters":
+            return self._modules.vector_to_parameters(arguments, node)
+        if name == "torch.autograd.backward":
+            self._tensors.backward(first or arguments.get(None, "tensors") or NONE, arguments, node)
+            return NONE
+        if name == "torch.autograd.grad":
+            outputs, inputs = arguments.get(0, "outputs") or NONE, arguments.get(1, "inputs") or m.unknown(node)
+            self._tensors.backward(outputs, arguments, node, inputs)
+            has_graph = m.conditions.truth(arguments.get(4, "create_graph") or NONE)
+            return m.compute(Operation(flatten([outputs]) if has_graph else (), "gradients", arguments), node)
+        if name == "torch.save":
+            m.emit(Save(flatten([arguments.get(0, "obj") or NONE])), node)
+            return NONE
+        if name.startswith("torch.nn.utils.clip_grad"):
+            return m.compute(Operation((), name.rpartition(".")[2], arguments), node)
+        if name.startswith(("torch.hub.", "torch.jit.", "torch.multiprocessing.")) or name == "torch.load":
+            return None
+        if name == "torch.utils.checkpoint.checkpoint" and first is not None:
+            return m.calls.call(first, Arguments(arguments.positional[1:], spread=arguments.spread), node)
+        return self._tensors.function(name, arguments, node)
+
+    def invoke(self, callee: Obj, arguments: Arguments, node: ir.Node) -> Value | None:
+        if MODULE in callee.roles or (callee.cls is not None and callee.cls.lookup("forward")):
+            return self._modules.call(callee, arguments, node)
+        return None
+
+    def is_plain_method(self, name: str) -> bool:
+        return name in tables.PLAIN_METHODS
+
+    def method(self, receiver: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
+        if isinstance(receiver, Seq | Dict | Record):
+            return None
+        if is_tensor(receiver):
+            return self._tensors.method(receiver, name, arguments, node)
+        modelled = (
+            self._optimizers.method(receiver, name, arguments, node)
+            or self._lightning.method(receiver, name, arguments, node)
+            or self._modules.method(receiver, name, arguments, node)
+            or self._launchers.method(receiver, name, arguments, node)
+        )
+        if modelled is not None or MODULE in receiver.roles or receiver.kind is not None:
+            return modelled
+        if name in MOVES and name not in ("half", "double", "bfloat16") or (name in MOVES and receiver.cls):
+            if not isinstance(receiver.origin, Operation) or receiver.cls or receiver.origin.name == "deepcopy":
+                # A module stays itself. So may a tensor, for all that is known of this one.
+                self.m.emit(Move(receiver, Tensors.destination(name, arguments)), node)
+                return receiver
+        if name == "train" and len(arguments.values()) == 0:
+            self.m.calls.unknown(name, arguments, node, None, receiver)
+            return receiver
+        return None if receiver.cls is not None else self._tensors.method(receiver, name, arguments, node)
+
+    def overrides(self, receiver: Obj, name: str) -> bool:
+        """A project's optimizer is checked as a root of its own, and is one step to its users."""
+        if name not in ("step", "zero_grad", "state_dict", "load_state_dict") or OPTIMIZER not in receiver.roles:
+            return False
+        inside = any(next(iter(frame.arguments.values()), None) is receiver and frame.function and frame.function.owner for frame in self.m.frame.stack())
+        return GROUPS in receiver.attrs and not inside
+
+    def attribute(self, obj: Obj, name: str, node: ir.Node) -> Value | None:
+        if isinstance(obj, Seq | Dict | Record):
+            return None
+        modelled = self._modules.attribute(obj, name, node) or self._optimizers.attribute(obj, name, node)
+        if modelled is not None or obj.cls is not None or obj.kind is not None:
+            return modelled
+        return self._tensors.attribute(obj, name, node)
+
+    def store_attribute(self, obj: Obj, name: str, value: Value, node: ir.Node) -> bool:
+        if obj.cls is None and obj.kind is None:
+            return self._tensors.store_attribute(obj, name, value, node)
+        self._modules.replace_member(obj, name, value)
+        return False
+
+    def subscript(self, obj: Obj, key: Value, node: ir.Node) -> Value | None:
+        return self._tensors.subscript(obj, key, node)
+
+    def store_item(self, obj: Obj, key: Value, value: Value, node: ir.Node) -> bool:
+        if MEMBERS in obj.attrs:
+            self.m.attributes.hold(obj, value)
+        if not is_tensor(obj):
+            return False
+        self._tensors.write(obj, "setitem", flatten([value]), node)
+        return True
+
+    def update(self, obj: Obj, operator: str, operand: Value, node: ir.Node) -> bool:
+        if MEMBERS in obj.attrs:
+            return self._modules.method(obj, "extend", Arguments([operand]), node) is not None
+        if not is_tensor(obj):
+            return False
+        self._tensors.write(obj, f"{operator}_", flatten([operand]), node)
+        return is_weight(obj) or isinstance(obj, View)
+
+    def members(self, obj: Obj) -> Obj | None:
+        members = obj.attrs.get(MEMBERS)
+        return members if isinstance(members, Obj) else None
+
+    def copy(self, obj: Obj, deep: bool, node: ir.Node) -> Value | None:
+        if not is_tensor(obj):
+            return None
+        if not deep:
+            return self._tensors.view(obj, "copy", node)
+        duplicate = self._tensors.operate("deepcopy", Arguments([obj]), node)
+        duplicate.roles |= obj.roles & {PARAMETER, tables.BUFFER}
+        return duplicate
+
+    def copied(self, original: Obj, duplicate: Obj, deep: bool, node: ir.Node) -> None:
+        self._modules.copied(original, duplicate, deep, node)
+
+    def stored(self, contents: tuple[Value, ...]) -> None:
+        self.m.changes += any(isinstance(obj, View) and is_weight(obj) for _, obj in objects(contents))
+
+    def is_instance(self, obj: Obj, type_name: str) -> bool | None:
+        if type_name == "torch.Tensor":
+            return True if is_tensor(obj) else False if obj.kind or obj.cls else None
+        if type_name in CONTAINER_TYPES and (MODULE in obj.roles or OPTIMIZER in obj.roles or is_weight(obj)):
+            return False
+        known = obj.cls.externals if obj.cls is not None else {obj.kind} if obj.kind else set()
+        role = _role(type_name)
+        if type_name in known or (type_name in ("torch.nn.Module", "torch.optim.Optimizer") and role in obj.roles):
+            return True
+        if type_name == "torch.nn.Parameter" and PARAMETER in root(obj).roles:
+            return True
+        return False if known and role == MODULE and "?" not in known and type_name != "torch.nn.Module" else None
+
+    def enter(self, manager: Obj, node: ir.Node) -> bool:
+        return self._contexts.enter(manager, node)
+
+    def drive(self, instance: Obj, node: ir.Node) -> frozenset[str]:
+        return self._lightning.drive(instance, node) | self._fastai.drive(instance, node)

@@ -1,0 +1,179 @@
+"""Lightning: the Trainer's loop, in the order in which it calls hooks, and manual optimization."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torchlint._engine.containers import flatten
+from torchlint._engine.events import Operation
+from torchlint._engine.guards import ALWAYS, NEVER
+from torchlint._engine.machine import Machine
+from torchlint._engine.values import FALSE, NONE, Arguments, Const, Dict, Obj, Value, constant, objects, only
+from torchlint._models.accelerate import mixed_precision
+from torchlint._models.contexts import FRAMEWORK_REGION, NO_GRAD, Contexts
+from torchlint._models.events import Freeze, ZeroGrad
+from torchlint._models.hooks import call_hook
+from torchlint._models.modules import kinds, option, representative
+from torchlint._models.optimizers import Optimizers
+from torchlint._models.tables import MODULE, OPTIMIZER, PARAMETER, SCHEDULER
+from torchlint._models.tensors import Tensors
+from torchlint._syntax import ir
+
+LIGHTNING_MODULE = "lightning.LightningModule"
+CALLBACK = "lightning.Callback"
+TRAINER = "lightning.Trainer"
+OPTIMIZERS = "*optimizers"
+
+BEFORE_TRAINING = ("setup", "configure_optimizers", "on_fit_start", "on_train_start")
+BEFORE_BATCHES = ("on_train_epoch_start",)
+BATCH = (
+    "on_train_batch_start", "training_step", "on_before_zero_grad", "on_before_backward", "on_after_backward",
+    "on_before_optimizer_step", "on_train_batch_end",
+)  # fmt: skip
+VALIDATION = (
+    "on_validation_start", "on_validation_epoch_start", "on_validation_batch_start", "validation_step",
+    "on_validation_batch_end", "on_validation_epoch_end", "on_validation_end",
+)  # fmt: skip
+AFTER_BATCHES = ("on_train_epoch_end",)
+AFTER_TRAINING = ("on_train_end", "on_fit_end")
+HOOK_ORDER = BEFORE_TRAINING + BEFORE_BATCHES + BATCH + VALIDATION + AFTER_BATCHES + AFTER_TRAINING
+HARMLESS_METHODS = frozenset("log log_dict print save_hyperparameters clip_gradients all_gather".split())
+
+
+@dataclass
+class _Fit:
+    trainer: Obj
+    module: Obj
+    callbacks: list[Obj]
+    mixed: Value
+    node: ir.Node
+
+
+class Lightning:
+    def __init__(self, machine: Machine, tensors: Tensors, optimizers: Optimizers, contexts: Contexts) -> None:
+        self.m, self._tensors, self._optimizers, self._contexts = machine, tensors, optimizers, contexts
+
+    def drive(self, instance: Obj, node: ir.Node) -> frozenset[str]:
+        """Trains a module, or runs a callback, under a Trainer that is out of sight."""
+        m = self.m
+        if LIGHTNING_MODULE in kinds(instance):
+            self._fit(_Fit(m.unknown(node), instance, [], m.unknown(node), node))
+        elif CALLBACK in kinds(instance):
+            self._fit(_Fit(m.unknown(node), m.unknown(node), [instance], FALSE, node))
+        else:
+            return frozenset()
+        return frozenset(HOOK_ORDER)
+
+    def method(self, obj: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
+        m, first = self.m, arguments.get(0, "model")
+        if obj.kind == TRAINER and name == "fit" and first is not None:
+            callbacks = [c for _, c in objects(flatten([option(obj, None, "callbacks") or NONE])) if c.cls]
+            unseen = obj.origin is None or obj.origin.arguments.spread_keywords or option(obj, None, "plugins")
+            mixed = mixed_precision(m, option(obj, None, "precision"), m.unknown(node) if unseen else FALSE, node)
+            m.distribute(first, node, lambda v: self._fit(_Fit(obj, v, callbacks, mixed, node)) if isinstance(v, Obj) else None)
+        elif name == "manual_backward":
+            self._tensors.backward(arguments.get(0, "loss") or NONE, arguments, node)
+        elif LIGHTNING_MODULE in kinds(obj):
+            return self._module_method(obj, name, arguments, node)
+        else:
+            return None
+        return NONE
+
+    def _module_method(self, module: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
+        m = self.m
+        everything = representative(m, module, PARAMETER, node)
+        if name == "optimizers":
+            known = m.containers.exact(module.attrs.get(OPTIMIZERS, NONE))
+            return m.part(module, name, node) if not known else known[0] if len(known) == 1 else module.attrs[OPTIMIZERS]
+        if name == "lr_schedulers":
+            schedulers = m.part(module, name, node)
+            schedulers.add_role(SCHEDULER)
+            return schedulers
+        if name in ("toggle_optimizer", "toggled_optimizer"):
+            for _, optimizer in objects(arguments.get(0, "optimizer")):
+                m.emit(Freeze(everything, ALWAYS, self._optimizers.owned(optimizer, node)), node)
+        elif name in ("untoggle_optimizer", "freeze", "unfreeze"):
+            m.emit(Freeze(everything, ALWAYS if name == "freeze" else NEVER), node)
+        elif name in HARMLESS_METHODS:
+            return m.compute(Operation(flatten(arguments.values()), name, arguments), node)
+        else:
+            return None
+        return NONE
+
+    def _hooks(self, fit: _Fit, *names: str) -> None:
+        for name in names:
+            for callback in fit.callbacks:
+                call_hook(self.m, callback, name, fit.node, fit.trainer, fit.module)
+            if name == "configure_optimizers":
+                self._configure(fit)
+            else:
+                call_hook(self.m, fit.module, name, fit.node)
+
+    def _fit(self, fit: _Fit) -> None:
+        m = self.m
+        fit.module.add_role(MODULE)
+        for name in ("model", "lightning_module"):
+            m.put(fit.trainer.attrs, name, fit.module)
+
+        def epoch(_: Value) -> None:
+            self._hooks(fit, *BEFORE_BATCHES)
+            m.loops.repeat(fit.node, lambda _: self._batch(fit))
+            no_grad = self._contexts.call(NO_GRAD, Arguments(), fit.node) or NONE
+            m.managers.around(no_grad, fit.node, lambda _: self._hooks(fit, *VALIDATION))
+            self._hooks(fit, *AFTER_BATCHES)
+
+        self._hooks(fit, *BEFORE_TRAINING)
+        m.loops.repeat(fit.node, epoch)
+        self._hooks(fit, *AFTER_TRAINING)
+
+    def _configure(self, fit: _Fit) -> None:
+        m, node = self.m, fit.node
+        returned = call_hook(m, fit.module, "configure_optimizers", node)
+        if returned is None:
+            parameters = m.calls.builtin_method(fit.module, "parameters", Arguments(), node)
+            returned = self._optimizers.build("torch.optim.Optimizer", Arguments([parameters]), node)
+        listed = m.containers.exact(returned) or [returned]
+        listed = m.containers.exact(listed[0]) or listed  # optimizers first, schedulers second
+        optimizers = [m.containers.load(v, Const("optimizer"), node) if isinstance(only(v), Dict) else v for v in listed]
+        if all(OPTIMIZER in obj.roles for _, obj in objects(tuple(optimizers))):
+            m.put(fit.module.attrs, OPTIMIZERS, m.containers.sequence("list", optimizers, node))
+            m.put(fit.trainer.attrs, "optimizers", fit.module.attrs[OPTIMIZERS])
+
+    def _batch(self, fit: _Fit) -> None:
+        m, module, node = self.m, fit.module, fit.node
+        self._hooks(fit, "on_train_batch_start")
+        optimizers = m.containers.exact(module.attrs.get(OPTIMIZERS, NONE)) or [m.part(module, "optimizers", node)]
+        step = module.cls.methods.get("training_step") if module.cls is not None else None
+        manual = step is not None and not step.summary.names.isdisjoint({"manual_backward", "optimizers"})
+        if manual or constant(module.attrs.get("automatic_optimization"), True) is False:
+            self._training_step(fit, 0)
+        else:
+            for index, optimizer in enumerate(optimizers):
+                # Before 2.0, each optimizer had a step of its own, with the others' parameters frozen.
+                if len(optimizers) > 1:
+                    self._module_method(module, "toggle_optimizer", Arguments([optimizer]), node)
+                self._optimize(fit, self._training_step(fit, index), optimizer)
+        self._hooks(fit, "on_train_batch_end")
+
+    def _training_step(self, fit: _Fit, index: int) -> Value | None:
+        m, results = self.m, []
+        region = self._contexts.autocast(fit.mixed, fit.node)
+        region.add_role(FRAMEWORK_REGION)
+
+        def step(_: Value) -> None:
+            results.append(call_hook(m, fit.module, "training_step", fit.node, optimizer_idx=Const(index)))
+
+        m.managers.around(NONE if fit.mixed is FALSE else region, fit.node, step)
+        return results[0]
+
+    def _optimize(self, fit: _Fit, loss: Value | None, optimizer: Value) -> None:
+        m, node = self.m, fit.node
+        if loss is None:
+            loss = m.calls.call(fit.module, Arguments([m.unknown(node)]), node)
+        loss = m.distribute(loss, node, lambda v: m.containers.load(v, Const("loss"), node) if isinstance(v, Dict) else v)
+        self._hooks(fit, "on_before_zero_grad")
+        m.emit(ZeroGrad(fit.module, (representative(m, fit.module, PARAMETER, node),), NEVER), node)
+        self._hooks(fit, "on_before_backward")
+        self._tensors.backward(loss, Arguments(), node)
+        self._hooks(fit, "on_after_backward", "on_before_optimizer_step")
+        m.distribute(optimizer, node, lambda o: self._optimizers.step(o, node, "Lightning") if isinstance(o, Obj) else None)

@@ -1,0 +1,290 @@
+"""`nn.Module`: layers, containers, parameters and state dicts.
+
+A module's parameters are not listed. One representative stands for each of them in turn, so that two
+loops over `model.parameters()` talk about the same tensor, whether the model is in sight or not.
+"""
+
+from __future__ import annotations
+
+from torchlint._engine.conditions import shape
+from torchlint._engine.containers import flatten
+from torchlint._engine.events import Operation
+from torchlint._engine.guards import ALWAYS, NEVER
+from torchlint._engine.machine import Machine
+from torchlint._engine.values import (
+    FALSE,
+    NONE,
+    REPRESENTATIVE,
+    TRUE,
+    Arguments,
+    Const,
+    Count,
+    Dict,
+    Item,
+    Obj,
+    Seq,
+    Value,
+    constant,
+    objects,
+    only,
+)
+from torchlint._models import tables
+from torchlint._models.events import Forward, Freeze, Move, Rebind, Recur, SetMode, ZeroGrad
+from torchlint._models.tables import BUFFER, MODULE, OPTIMIZER, PARAMETER, TENSOR
+from torchlint._models.tensors import Tensors, View
+from torchlint._syntax import ir
+
+MEMBERS = "*members"
+STATE_DICT = "state_dict"
+MOVES = frozenset("to cuda cpu half float double bfloat16".split())
+COLLECTIONS = {"parameters": PARAMETER, "buffers": BUFFER, "modules": MODULE, "children": MODULE}
+HARMLESS_METHODS = frozenset("flatten_parameters share_memory register_forward_hook register_forward_pre_hook".split())
+
+
+def representative(m: Machine, module: Obj, role: str, node: ir.Node) -> Obj:
+    member = m.part(module, f"*{role}", node)
+    member.roles |= {REPRESENTATIVE, role}
+    return member
+
+
+def kinds(obj: Obj) -> frozenset[str]:
+    """The modelled types that it is an instance of."""
+    return obj.cls.externals if obj.cls is not None else frozenset({obj.kind or ""})
+
+
+def option(layer: Obj, position: int | None, name: str) -> Value | None:
+    """An argument that a layer was built with."""
+    while layer.origin is not None and layer.origin.name in ("deepcopy", "copy"):
+        layer = next(objects(layer.origin.operands))[1]
+    return layer.origin.arguments.get(position, name) if layer.origin is not None else None
+
+
+class Modules:
+    def __init__(self, machine: Machine, tensors: Tensors) -> None:
+        self.m = machine
+        self._tensors = tensors
+
+    def build(self, kind: str, arguments: Arguments, node: ir.Node) -> Obj:
+        module = self.m.compute(Operation((), kind, arguments), node, Obj(kind))
+        module.add_role(MODULE)
+        self.initialize(module, arguments, node)
+        return module
+
+    def initialize(self, module: Obj, arguments: Arguments, node: ir.Node) -> None:
+        m, first = self.m, arguments.get(0, "module") or arguments.get(None, "modules")
+        if kinds(module) & tables.WRAPPERS and first is not None:
+            m.attributes.store(module, "module", first, node)
+            for _, inner in objects(first):
+                inner.add_role(MODULE)
+        elif kinds(module) & tables.MAPPINGS:
+            mapping = module.attrs[MEMBERS] = m.adopt(Dict(), node)
+            if first is not None:
+                m.containers.update(mapping, first, node)
+            self._adopt_members(module, node)
+        elif kinds(module) & tables.SEQUENCES:
+            named = only(first)
+            if isinstance(named, Dict):
+                items = [item for _, item in named.entries.values()]
+            elif "torch.nn.Sequential" in kinds(module):
+                items = [Item(ALWAYS, layer) for layer in arguments.positional]
+                items += [item for spread in arguments.spread for item in m.loops.items(spread, node)]
+            else:
+                items = m.loops.items(first, node) if first is not None and first is not NONE else []
+            module.attrs[MEMBERS] = m.adopt(Seq("list", tuple(items)), node)
+            self._adopt_members(module, node, named if isinstance(named, Dict) else None)
+
+    def _adopt_members(self, module: Obj, node: ir.Node, named: Dict | None = None) -> None:
+        m, members = self.m, module.attrs[MEMBERS]
+        for when, member in objects(flatten([members]), m.guard):
+            if not any(holder is module for holder, _, _ in member.holders):
+                with m.only_if(when):
+                    m.attributes.hold(module, member)
+        mapping = members if isinstance(members, Dict) else named
+        for key, item in mapping.entries.values() if mapping is not None else ():
+            if isinstance(name := constant(key), str):
+                m.put(module.attrs, name, item.value)
+
+    def copied(self, original: Obj, duplicate: Obj, deep: bool, node: ir.Node) -> None:
+        if MEMBERS in duplicate.attrs:
+            self._adopt_members(duplicate, node)
+        if not deep and MODULE in original.roles:
+            own, shared = (representative(self.m, module, PARAMETER, node) for module in (duplicate, original))
+            self._tensors.share(own, shared, node)
+
+    def call(self, module: Obj, arguments: Arguments, node: ir.Node) -> Value:
+        m = self.m
+        if "forward" in module.attrs or (module.cls is not None and module.cls.lookup("forward")):
+            return m.calls.method(module, "forward", arguments, node)
+        return self.forward(module, arguments, node)
+
+    def forward(self, module: Obj, arguments: Arguments, node: ir.Node) -> Value:
+        m = self.m
+        if kinds(module) & tables.WRAPPERS and "module" in module.attrs:
+            return m.calls.call(m.narrow(module.attrs["module"]), arguments, node)
+        members = module.attrs.get(MEMBERS)
+        if "torch.nn.Sequential" in kinds(module) and isinstance(members, Seq) and not m.budget.spent:
+            return self._run_sequence(members, arguments, node)
+        module.add_role(MODULE)
+        if module.kind in ("torch.nn.Embedding", "torch.nn.EmbeddingBag"):
+            limit = option(module, 3, "max_norm")
+            if limit is not None and constant(limit, ...) is not None:
+                with m.only_if(~m.conditions.compare("is", limit, NONE)):
+                    self._tensors.write(self._weight(module, "weight", node), "max_norm", (), node)
+        forward = Forward(flatten(arguments.values()), module.kind or "forward", arguments, module)
+        result = m.compute(forward, node)
+        layer = next((tables.LAYERS[kind] for kind in sorted(kinds(module)) if kind in tables.LAYERS), None)
+        if layer is not None and layer.recurrent:
+            state = arguments.get(1, "hx")
+            if state is not None:
+                new_state = result if layer.recurrent == "cell" else m.containers.load(result, Const(1), node)
+                m.emit(Recur(forward, state, new_state), node)
+        elif module.kind is not None:
+            result.add_role(TENSOR)
+        return result
+
+    def _run_sequence(self, members: Seq, arguments: Arguments, node: ir.Node) -> Value:
+        m = self.m
+        value = arguments.get(0, "input") or m.unknown(node)
+        for item in m.loops.items(members, node):
+            guard = m.guard & item.guard
+            if guard is not NEVER:
+                m.budget.steps += 1
+                with m.only_if(guard):
+                    output = m.calls.call(item.value, Arguments([value]), node)
+                value = output if guard is m.guard else m.merge(((m.guard - guard, value), (guard, output)), node)
+        return value
+
+    def _weight(self, module: Obj, name: str, node: ir.Node) -> Obj:
+        module.add_role(MODULE)
+        weight = self.m.part(module, name, node)
+        weight.add_role(BUFFER if name in tables.BUFFER_NAMES else PARAMETER)
+        return weight
+
+    def attribute(self, obj: Obj, name: str, node: ir.Node) -> Value | None:
+        if name in tables.PARAMETER_NAMES or name in tables.BUFFER_NAMES:
+            if MODULE in obj.roles or (obj.cls is None and obj.kind is None):
+                return self._weight(obj, name, node)
+        return None
+
+    def replace_member(self, module: Obj, name: str, value: Value) -> None:
+        members, old = module.attrs.get(MEMBERS), module.attrs.get(name)
+        if isinstance(members, Seq) and old is not None:
+            self.m.set(members, "items", tuple(i._replace(value=value) if i.value is old else i for i in members.items))
+
+    def method(self, module: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
+        """The methods whose names reveal a module, whatever the receiver is known to be."""
+        m = self.m
+        if name.removeprefix("named_") in COLLECTIONS and len(arguments.values()) <= 2:
+            return self._collection(module, name, node)
+        if name == "state_dict":
+            return self._state_dict(module, node)
+        if name == "load_state_dict":
+            self._load(module, arguments, node)
+            return m.unknown(node)
+        if name == "forward":
+            return self.forward(module, arguments, node)
+        if name == "eval" and not arguments.values():
+            module.add_role(MODULE)
+        return self._known_module_method(module, name, arguments, node) if MODULE in module.roles else None
+
+    def _known_module_method(self, module: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
+        m = self.m
+        if name == "__init__":
+            self.initialize(module, arguments, node)
+            if any(not kind.startswith(("torch.", "lightning.")) for kind in kinds(module)):
+                m.calls.unknown(name, arguments, node)
+        elif name in ("train", "eval"):
+            mode = FALSE if name == "eval" else arguments.get(0, "mode") or TRUE
+            m.emit(SetMode(module, m.conditions.truth(mode)), node)
+            m.put(module.attrs, "training", m.overlay(m.attributes.load(module, "training", node), mode, module.birth, node))
+        elif name in MOVES:
+            m.emit(Move(module, Tensors.destination(name, arguments)), node)
+        elif name == "zero_grad":
+            in_place = ~m.conditions.truth(arguments.get(0, "set_to_none") or TRUE)
+            m.emit(ZeroGrad(module, (representative(m, module, PARAMETER, node),), in_place), node)
+        elif name == "requires_grad_":
+            frozen = ~m.conditions.truth(arguments.get(0, "requires_grad") or TRUE)
+            m.emit(Freeze(representative(m, module, PARAMETER, node), frozen), node)
+        elif name in ("add_module", "register_module", "register_parameter", "register_buffer"):
+            self._register(module, name, arguments, node)
+        elif name == "reset_parameters":
+            self._tensors.write(representative(m, module, PARAMETER, node), name, (), node)
+        elif name == "__call__":
+            return self.call(module, arguments, node)
+        elif name not in HARMLESS_METHODS:
+            return self._container_method(module, name, arguments, node)
+        return module
+
+    def _container_method(self, module: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
+        members = module.attrs.get(MEMBERS)
+        result = self.m.container_methods.call(members, name, arguments, node) if isinstance(members, Seq | Dict) else None
+        if result is NONE:
+            self._adopt_members(module, node)
+        return result
+
+    def _register(self, module: Obj, method: str, arguments: Arguments, node: ir.Node) -> None:
+        m = self.m
+        name, value = arguments.get(0, "name") or NONE, [*arguments.positional[1:2], *arguments.keywords.values(), NONE][0]
+        if method == "register_buffer":
+            given = value
+            for _, tensor in objects(given):
+                value = m.compute(Operation((), "Buffer", Arguments([tensor])), node)
+                value.add_role(BUFFER)
+            if isinstance(value, Obj):
+                self._tensors.share(value, given, node)
+        members = module.attrs.get(MEMBERS)
+        if isinstance(members, Seq) and method != "register_buffer":
+            m.containers.append(members, value)
+        m.builtins.call("builtins.setattr", Arguments([module, name, value]), node)
+
+    def _collection(self, module: Obj, method: str, node: ir.Node) -> Value:
+        m, name = self.m, method.removeprefix("named_")
+        module.add_role(MODULE)
+        members = module.attrs.get(MEMBERS)
+        if method == "children" and isinstance(members, Seq):
+            return m.adopt(Seq("generator", members.items, members.open), node)
+        member = representative(m, module, COLLECTIONS[name], node)
+        value: Value = member if MODULE in member.roles else self._tensors.view(member, name, node)
+        if method != name:
+            value = m.containers.sequence("tuple", (m.part(member, "*name", node), value), node)
+        each = Seq("generator", (Item(ALWAYS, value, Count.EACH),))
+        return m.compute(Operation((), method, Arguments([module])), node, each)
+
+    def _state_dict(self, owner: Obj, node: ir.Node) -> Dict:
+        m = self.m
+        member = representative(m, owner, PARAMETER, node)
+        key, entry = m.part(member, "*name", node), self._tensors.view(member, STATE_DICT, node)
+        state = m.adopt(Dict(STATE_DICT), node)
+        state.entries[shape(key)] = (key, Item(ALWAYS, entry, Count.EACH))
+        return state
+
+    def _load(self, owner: Obj, arguments: Arguments, node: ir.Node) -> None:
+        m = self.m
+        target, sources = representative(m, owner, PARAMETER, node), flatten([arguments.get(0, "state_dict") or NONE])
+        assigns = NEVER if OPTIMIZER in owner.roles else m.conditions.truth(arguments.get(2, "assign") or FALSE)
+        if m.guard - assigns:
+            with m.only_if(~assigns):
+                self._tensors.write(target, "load_state_dict", sources, node)
+        if m.guard & assigns:
+            with m.only_if(assigns):
+                m.emit(Rebind(sources, target), node)
+                for when, source in objects(sources, m.guard):
+                    if isinstance(source, View) or TENSOR in source.roles:
+                        with m.only_if(when):
+                            self._tensors.share(target, source, node)
+
+    def from_pretrained(self, kind: str, arguments: Arguments, node: ir.Node) -> Obj:
+        m = self.m
+        layer = self.build(kind, Arguments(keywords=arguments.keywords), node)
+        weight = self._weight(layer, "weight", node)
+        self._tensors.share(weight, arguments.get(0, "embeddings") or NONE, node)
+        m.emit(Freeze(weight, m.conditions.truth(arguments.get(1, "freeze") or TRUE)), node)
+        return layer
+
+    def vector_to_parameters(self, arguments: Arguments, node: ir.Node) -> Value:
+        m, vector = self.m, arguments.get(0, "vec") or NONE
+        for item in m.loops.items(arguments.get(1, "parameters") or NONE, node):
+            for when, parameter in objects(item.value, m.guard & item.guard):
+                with m.only_if(when):
+                    self._tensors.rebind(parameter, vector, node)
+        return NONE

@@ -1,0 +1,53 @@
+"""The one spelling of each name that torch and its frameworks export under several."""
+
+from __future__ import annotations
+
+import re
+
+from torchlint._models import tables
+
+_SPELLINGS = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"torch\.nn\.(?:modules|parallel|parameter)(?:\.[a-z_]+)?\.([A-Z]\w*)", r"torch.nn.\1"),
+        (r"torch\.nn\.utils\.(?:clip_grad|convert_parameters)\.(\w+)", r"torch.nn.utils.\1"),
+        (r"torch\.optim\.(?!lr_scheduler|swa_utils)[a-z_]+\.([A-Z]\w*)", r"torch.optim.\1"),
+        (r"torch\.amp(?:\.autocast_mode)?\.autocast", "torch.autocast"),
+        (r"torch\.(cuda|cpu)\.amp\.autocast_mode\.autocast", r"torch.\1.amp.autocast"),
+        (r"torch\.(?:cuda\.|cpu\.)?(?:amp\.)?(?:grad_scaler\.)?GradScaler", "torch.amp.GradScaler"),
+        (r"torch\.autograd(?:\.grad_mode)?\.(no_grad|enable_grad|set_grad_enabled|inference_mode)", r"torch.\1"),
+        (r"torch\.autograd\.variable\.Variable", "torch.autograd.Variable"),
+        (r"(?:pytorch_)?lightning(?:_fabric)?(?:\.\w+)*\.(LightningModule|Callback|Trainer|Fabric)", r"lightning.\1"),
+        (r"accelerate(?:\.\w+)*\.Accelerator", "accelerate.Accelerator"),
+        (r"fastai(?:\.\w+)*\.\w*Callback", "fastai.Callback"),
+    )
+]
+#: What `from anything import *` brings by custom, as fastai's modules and many a `utils.py` do.
+_CUSTOMARY = {
+    "torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional", "optim": "torch.optim", "np": "numpy",
+    "copy": "copy", "deepcopy": "copy.deepcopy", "partial": "functools.partial", "tqdm": "tqdm.tqdm",
+}  # fmt: skip
+_OPTIMIZERS = frozenset("SGD Adam AdamW Adamax Adagrad Adadelta RMSprop NAdam RAdam LBFGS ASGD Rprop Optimizer".split())
+_HOMES = {
+    **dict.fromkeys(_OPTIMIZERS, "torch.optim"),
+    **{kind.rpartition(".")[2]: "torch.nn" for kind in (*tables.LAYERS, *tables.SEQUENCES, "Module", "Parameter")},
+}
+
+
+def canonical(name: str) -> str:
+    for pattern, replacement in _SPELLINGS:
+        if match := pattern.fullmatch(name):
+            return match.expand(replacement)
+    return name
+
+
+def star_import(modules: list[str], name: str) -> str:
+    """`modules` are in reverse order of import."""
+    if name in _CUSTOMARY and not (name == "copy" and "copy" in modules):
+        return _CUSTOMARY[name]
+    if _HOMES.get(name) in modules:
+        return f"{_HOMES[name]}.{name}"
+    if name[:1].isupper() and "torch.nn" in modules and len(modules) > 1 and all(m.startswith("torch") for m in modules):
+        return f"torch.nn.{name}"
+    frameworks = [module for module in modules if module.startswith(("fastai", "lightning", "pytorch_lightning"))]
+    return f"{(frameworks or modules)[0]}.{name}"

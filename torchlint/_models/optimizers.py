@@ -1,0 +1,178 @@
+"""Optimizers, schedulers and gradient scalers, built in sight or recognised by their use."""
+
+from __future__ import annotations
+
+from torchlint._engine.containers import flatten
+from torchlint._engine.events import Call, Operation
+from torchlint._engine.guards import ALWAYS
+from torchlint._engine.machine import Machine
+from torchlint._engine.values import (
+    NONE,
+    REPRESENTATIVE,
+    TRUE,
+    Arguments,
+    Const,
+    Count,
+    Dict,
+    Function,
+    Item,
+    Obj,
+    Partial,
+    Seq,
+    Value,
+    objects,
+    only,
+    options,
+)
+from torchlint._models.events import Backward, BuildOptimizer, Step, ZeroGrad
+from torchlint._models.tables import LEAF, MODULE, OPTIMIZER, PARAMETER, SCALER, SCHEDULER, UNSEEN
+from torchlint._models.tensors import is_tensor, is_weight, itself
+from torchlint._syntax import ir
+
+GROUPS = "param_groups"
+PARAMS = Const("params")
+
+
+class Optimizers:
+    def __init__(self, machine: Machine) -> None:
+        self.m = machine
+
+    def build(self, kind: str, arguments: Arguments, node: ir.Node) -> Obj:
+        optimizer = self.m.compute(Operation((), kind, arguments), node, Obj(kind))
+        self.initialize(optimizer, arguments.get(0, "params") or self.m.unknown(node), node)
+        return optimizer
+
+    def initialize(self, optimizer: Obj, parameters: Value, node: ir.Node) -> None:
+        m = self.m
+        optimizer.add_role(OPTIMIZER)
+        state = m.adopt(Dict(), node)
+        state.factory = m.names.external("builtins.dict")
+        optimizer.attrs.update({GROUPS: m.adopt(Seq("list"), node), "state": state})
+        self._add_groups(optimizer, parameters, node)
+
+    def _add_groups(self, optimizer: Obj, given: Value, node: ir.Node) -> None:
+        m, groups = self.m, self._groups(optimizer, node)
+        loose, added = [], []
+        for item in self._parameters(given, node):
+            if any(isinstance(group, Dict) for _, group in options(item.value)):
+                listed = self._parameters(m.containers.load(item.value, PARAMS, node), node)
+                added.append(item._replace(value=self._group(listed, node)))
+            else:
+                loose.append(item)
+        if loose:
+            added.append(Item(ALWAYS, self._group(loose, node)))
+        m.set(groups, "items", (*groups.items, *(item._replace(guard=item.guard & m.guard) for item in added)))
+        m.emit(BuildOptimizer(optimizer, _tensors_in(m.adopt(Seq("list", tuple(added)), node))), node)
+
+    def _parameters(self, given: Value, node: ir.Node) -> list[Item]:
+        m, found = self.m, []
+        for when, listed in options(given, m.guard):
+            relative = ALWAYS if when is m.guard else when
+            if isinstance(listed, Obj) and not isinstance(listed, Seq) and m.library.members(listed) is None:
+                one = is_weight(listed) or is_tensor(listed) or isinstance(listed, Dict)
+                found.append(Item(relative, listed) if one else Item(relative, self._unseen(listed, node), Count.EACH))
+            else:
+                with m.only_if(when):
+                    found += [item._replace(guard=item.guard & relative) for item in m.loops.items(listed, node)]
+        for _, tensor in objects(tuple(item.value for item in found)):
+            if not isinstance(tensor, Dict) and PARAMETER not in itself(tensor).roles:
+                itself(tensor).add_role(LEAF)
+        return found
+
+    def _unseen(self, holder: Obj, node: ir.Node) -> Obj:
+        member = self.m.part(holder, "*given", node)
+        member.roles |= {REPRESENTATIVE, PARAMETER, UNSEEN}
+        return member
+
+    def _group(self, parameters: list[Item], node: ir.Node) -> Dict:
+        group = self.m.adopt(Dict(is_open=True), node)
+        self.m.containers.put(group, PARAMS, self.m.adopt(Seq("list", tuple(parameters)), node), node)
+        return group
+
+    def _groups(self, optimizer: Obj, node: ir.Node) -> Seq:
+        m, groups = self.m, only(optimizer.attrs.get(GROUPS))
+        if isinstance(groups, Seq):
+            return groups
+        optimizer.add_role(OPTIMIZER)
+        parameters = self._given_to_factory(optimizer, node) or [Item(ALWAYS, self._unseen(optimizer, node), Count.EACH)]
+        groups = optimizer.attrs[GROUPS] = m.containers.sequence("list", [self._group(parameters, node)], node)
+        groups.birth = optimizer.birth
+        return groups
+
+    def _given_to_factory(self, optimizer: Obj, node: ir.Node) -> list[Item]:
+        """An optimizer of another library owns the parameters that it was made from."""
+        origin = optimizer.origin
+        if not isinstance(origin, Call):
+            return []
+        given = [Item(when, obj, Count.EACH) for when, obj in objects(origin.operands) if is_weight(obj)]
+        for _, wrapped in objects(origin.operands):
+            if OPTIMIZER in wrapped.roles:
+                given += [Item(ALWAYS, tensor, Count.EACH) for tensor in self.owned(wrapped, node)]
+        return given
+
+    def owned(self, optimizer: Obj, node: ir.Node) -> tuple[Value, ...]:
+        return _tensors_in(self._groups(optimizer, node))
+
+    def attribute(self, obj: Obj, name: str, node: ir.Node) -> Value | None:
+        return self._groups(obj, node) if name == GROUPS else None
+
+    def method(self, obj: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
+        m, first = self.m, arguments.get(0)
+        if name == "__init__" and OPTIMIZER in obj.roles:
+            self.initialize(obj, arguments.get(0, "params") or m.unknown(node), node)
+        elif name == "zero_grad" and MODULE not in obj.roles:
+            in_place = ~m.conditions.truth(arguments.get(0, "set_to_none") or TRUE)
+            obj.add_role("has gradients")
+            m.emit(ZeroGrad(obj, self.owned(obj, node) if OPTIMIZER in obj.roles else (), in_place), node)
+        elif name == "add_param_group" and first is not None:
+            self._add_groups(obj, m.containers.sequence("list", [first], node), node)
+        elif name == "scale" and first is not None and (SCALER in obj.roles or not (obj.kind or obj.cls or is_tensor(obj))):
+            obj.add_role(SCALER)
+            return m.operate("scale", Arguments([first]), node)
+        elif name == "step":
+            return self._step_method(obj, arguments, node)
+        elif obj.roles & {SCALER, SCHEDULER} or name == "unscale_":
+            return m.compute(Operation((), name, arguments.after(obj)), node)
+        else:
+            return None
+        return NONE
+
+    def _step_method(self, obj: Obj, arguments: Arguments, node: ir.Node) -> Value | None:
+        m, first = self.m, arguments.get(0, "closure") or arguments.get(None, "optimizer")
+        if SCHEDULER in obj.roles:
+            return m.compute(Operation((), "step", arguments.after(obj)), node)
+        given = [candidate for _, candidate in objects(first)]
+        if first is not None and given and (SCALER in obj.roles or all(self._is_optimizer(o) for o in given)):
+            obj.add_role(SCALER)
+            for optimizer in given:
+                optimizer.add_role(OPTIMIZER)
+            return m.calls.method(first, "step", Arguments(), node)
+        if not self._is_optimizer(obj) and (given or obj.cls or MODULE in obj.roles or not self._follows_backward()):
+            return None
+        result: Value = NONE
+        for when, closure in options(first, m.guard):
+            if isinstance(closure, Function | Partial):
+                with m.only_if(when):
+                    result = m.calls.call(closure, Arguments(), node)
+        self.step(obj, node)
+        return result
+
+    def step(self, optimizer: Obj, node: ir.Node, by: str | None = None) -> None:
+        self.m.emit(Step(optimizer, self.owned(optimizer, node), by), node)
+
+    @staticmethod
+    def _is_optimizer(obj: Obj) -> bool:
+        if OPTIMIZER in obj.roles or ("has gradients" in obj.roles and MODULE not in obj.roles):
+            return True
+        return isinstance(obj.origin, Call) and any(is_weight(given) for _, given in objects(obj.origin.operands))
+
+    def _follows_backward(self) -> bool:
+        """The first `step()` after a backward pass is an optimizer's; later ones may be a scheduler's."""
+        for event in reversed(self.m.events[-200:]):
+            if isinstance(event, Backward | Step) and event.guard & self.m.guard:
+                return isinstance(event, Backward)
+        return False
+
+
+def _tensors_in(groups: Seq) -> tuple[Value, ...]:
+    return tuple(value for value in flatten([groups]) if not isinstance(only(value), Seq | Dict))

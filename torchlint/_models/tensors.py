@@ -1,0 +1,285 @@
+"""Tensors: which results share storage, and which calls write."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from torchlint._engine.conditions import shape
+from torchlint._engine.containers import flatten
+from torchlint._engine.events import Operation
+from torchlint._engine.guards import ALWAYS, NEVER
+from torchlint._engine.machine import Machine
+from torchlint._engine.values import (
+    NONE,
+    REPRESENTATIVE,
+    TRUE,
+    Arguments,
+    Const,
+    Count,
+    Counter,
+    Dict,
+    External,
+    Obj,
+    Seq,
+    Value,
+    constant,
+    objects,
+    only,
+)
+from torchlint._models import tables
+from torchlint._models.events import Backward, Freeze, Rebind, Share, Write, ZeroGrad
+from torchlint._models.tables import GRADIENT, LEAF, MODULE, PARAMETER, TENSOR, WEIGHT_ROLES
+from torchlint._syntax import ir
+
+#: The "views" that are the very same tensor, seen at one moment.
+HANDLES = frozenset({"parameters", "buffers"})
+
+
+class View(Obj):
+    """A tensor on the storage of `base`. `part` tells apart the views that cover only some of it."""
+
+    __slots__ = ("base", "operation", "part")
+    base: Obj
+    operation: str
+    part: Hashable | None
+
+
+def views(tensor: Obj) -> Iterator[View]:
+    """The views that lead from `tensor` down to the owner of its storage."""
+    while isinstance(tensor, View):
+        yield tensor
+        tensor = tensor.base
+
+
+def root(tensor: Obj) -> Obj:
+    """The tensor that owns the storage."""
+    while isinstance(tensor, View):
+        tensor = tensor.base
+    return tensor
+
+
+def itself(tensor: Obj) -> Obj:
+    while isinstance(tensor, View) and tensor.operation in HANDLES:
+        tensor = tensor.base
+    return tensor
+
+
+def is_weight(tensor: Obj) -> bool:
+    """Whether its storage is that of a parameter, a buffer, a trained tensor or a gradient."""
+    return not WEIGHT_ROLES.isdisjoint(root(tensor).roles)
+
+
+def is_tensor(obj: Obj) -> bool:
+    if obj.cls is not None or obj.kind is not None or MODULE in obj.roles:
+        return False
+    return isinstance(obj, View) or TENSOR in obj.roles or is_weight(obj)
+
+
+def _is_plain_index(key: Value | None) -> bool:
+    key = only(key)
+    if isinstance(key, Seq):
+        return key.kind == "slice" or (key.kind == "tuple" and all(_is_plain_index(item.value) for item in key.items))
+    return isinstance(key, Const | Counter)
+
+
+class Tensors:
+    def __init__(self, machine: Machine) -> None:
+        self.m = machine
+
+    def view(self, base: Obj, operation: str, node: ir.Node, arguments: Arguments | None = None) -> View:
+        view = View()
+        view.base, view.operation, view.part = base, operation, None
+        arguments = arguments or Arguments()
+        if operation in tables.PARTIAL_VIEWS or operation == "index":
+            view.part = tuple(shape(argument) for argument in arguments.values())
+        self.m.compute(Operation((), operation, arguments.after(base)), node, view)
+        return view
+
+    def operate(self, name: str, arguments: Arguments, node: ir.Node) -> Obj:
+        m = self.m
+        if name in tables.METADATA_METHODS:
+            result = m.compute(Operation((), name, arguments), node)
+        else:
+            result = m.operate(name, arguments, node)
+        result.add_role(TENSOR)
+        for _, out in objects(arguments.keywords.get("out")):
+            self.write(out, name, flatten(arguments.positional), node)
+        if "requires_grad" in arguments.keywords and m.conditions.truth(arguments.keywords["requires_grad"]):
+            result.add_role(LEAF)
+        return result
+
+    def write(self, target: Obj, name: str, sources: tuple[Value, ...], node: ir.Node) -> None:
+        self.m.emit(Write(sources, target, name), node)
+        self.m.changes += is_weight(target)
+
+    def method(self, tensor: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
+        if name in tables.VIEWS:
+            return self._view_method(tensor, name, arguments, node)
+        if name == "backward":
+            self.backward(tensor, arguments, node)
+            return NONE
+        if name == "requires_grad_":
+            self._set_requires_grad(tensor, arguments.get(0, "requires_grad") or TRUE, node)
+        elif name == "set_" and arguments.positional:
+            self.rebind(tensor, arguments.positional[0], node)
+        elif name == "detach_":
+            self.m.set(tensor, "origin", None)
+        elif name == "zero_" and GRADIENT in root(tensor).roles and (owner := root(tensor).owner) is not None:
+            self.m.emit(ZeroGrad(owner, (owner,), ALWAYS), node)
+        elif name.endswith("_") and not name.endswith("__"):
+            if name not in tables.NOT_WRITING:
+                self.write(tensor, name, flatten(arguments.values()), node)
+        elif name in tables.PLAIN_METHODS or name in tables.METADATA_METHODS or is_tensor(tensor):
+            return self.operate(name, arguments.after(tensor), node)
+        else:
+            return None
+        return tensor
+
+    def _view_method(self, tensor: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value:
+        if name in tables.CONVERSIONS:
+            copies = constant(arguments.keywords.get("copy")) is True or (name == "type" and not arguments.positional)
+            if copies or self.destination(name, arguments) in tables.OTHER_DTYPES:
+                return self.operate("clone", arguments.after(tensor), node)
+        elif name in tables.VIEWS_IF_CONTIGUOUS and any(v.operation in tables.STRIDED_VIEWS for v in views(tensor)):
+            return self.operate("clone", arguments.after(tensor), node)
+        return self.view(tensor, name, node, arguments)
+
+    @staticmethod
+    def destination(name: str, arguments: Arguments) -> str | None:
+        """Where a call such as `to` sends a tensor or a module: a dtype's name, "cpu" or "cuda"."""
+        if name not in ("to", "type"):
+            return name
+        given = [only(value) for value in arguments.values()]
+        for value in given:
+            if isinstance(value, External) and value.name.startswith("torch."):
+                dtype = value.name.rpartition(".")[2].removesuffix("Tensor").lower()
+                return dtype if dtype in tables.OTHER_DTYPES else "float"
+        for value in given:
+            if isinstance(value, Obj) and value.origin is not None and value.origin.name == "device":
+                value = value.origin.arguments.get(0)
+            if isinstance(device := constant(value), str):
+                return device.partition(":")[0]
+        return None
+
+    def backward(self, loss: Value, arguments: Arguments, node: ir.Node, inputs: Value | None = None) -> None:
+        m, keywords = self.m, arguments.keywords
+        accumulates, inputs = inputs is None, inputs or keywords.get("inputs")
+        flags = (keywords.get(name, NONE) for name in ("retain_graph", "create_graph", "retain_variables"))
+        retains = m.conditions.truth(next((flag for flag in flags if constant(flag, ...) is not None), NONE))
+        if arguments.spread_keywords:
+            retains = m.conditions.unknown("retain", *arguments.spread_keywords)
+        limited = None if inputs is None or constant(inputs, ...) is None else flatten([inputs])
+        m.emit(Backward(flatten([loss]), limited, retains, accumulates), node)
+
+    def _set_requires_grad(self, tensor: Obj, flag: Value, node: ir.Node) -> None:
+        m, tensor = self.m, itself(tensor)
+        wanted = m.conditions.truth(flag)
+        if wanted and PARAMETER not in tensor.roles and (is_tensor(tensor) or tensor.origin is not None):
+            tensor.add_role(LEAF)
+        m.emit(Freeze(tensor, ~wanted), node)
+
+    def parameter(self, arguments: Arguments, node: ir.Node) -> Obj:
+        m = self.m
+        parameter = m.compute(Operation((), "Parameter", arguments), node)
+        parameter.add_role(PARAMETER)
+        self.share(parameter, arguments.get(0, "data") or NONE, node)
+        trainable = m.conditions.truth(arguments.get(1, "requires_grad") or TRUE)
+        if trainable is not ALWAYS:
+            m.emit(Freeze(parameter, ~trainable), node)
+        return parameter
+
+    def share(self, target: Obj, source: Value, node: ir.Node) -> None:
+        m = self.m
+        for when, tensor in objects(source, m.guard):
+            if not isinstance(tensor, Seq | Dict) and root(tensor) is not root(target):
+                with m.only_if(when):
+                    m.emit(Share(target, tensor), node)
+
+    def rebind(self, tensor: Obj, value: Value, node: ir.Node) -> None:
+        self.m.emit(Rebind(flatten([value]), tensor), node)
+        self.share(itself(tensor), value, node)
+
+    def attribute(self, obj: Obj, name: str, node: ir.Node) -> Value | None:
+        m = self.m
+        if name in ("data", "T", "mT"):
+            return self.view(obj, name, node)
+        tensor = itself(obj)
+        if name == "grad":
+            if not is_weight(tensor) or isinstance(tensor, View):
+                tensor.add_role(LEAF)
+            gradient = m.part(tensor, name, node)
+            gradient.add_role(GRADIENT)
+            return self.view(gradient, name, node)
+        if name == "requires_grad" and PARAMETER in tensor.roles and REPRESENTATIVE in tensor.roles:
+            return TRUE  # it stands for the trainable ones; which are frozen is known from the events
+        return None if tensor is obj else m.attributes.load(tensor, name, node)
+
+    def store_attribute(self, obj: Obj, name: str, value: Value, node: ir.Node) -> bool:
+        m, tensor = self.m, itself(obj)
+        if name == "data":
+            self.rebind(obj, value, node)
+        elif name in ("grad", "_grad"):
+            m.emit(ZeroGrad(tensor, (tensor,), NEVER), node)
+            m.operate("grad", Arguments([value]), node)
+        elif name == "requires_grad" and MODULE not in obj.roles:
+            self._set_requires_grad(obj, value, node)
+        elif tensor is not obj:
+            m.attributes.store(tensor, name, value, node)
+        else:
+            return False
+        return True
+
+    def subscript(self, obj: Obj, key: Value, node: ir.Node) -> Value | None:
+        if isinstance(obj, Dict):
+            return self._state_entry(obj, key, node)
+        if not is_tensor(obj):
+            return None
+        if not _is_plain_index(key):
+            return self.operate("index", Arguments([obj, key]), node)
+        view = self.view(obj, "index", node, Arguments([key]))
+        view.key = key
+        bounds = [constant(item.value, 0) for item in key.items] if isinstance(key, Seq) else [constant(key)]
+        if bounds in ([None] * 3, [...]):
+            view.part = None
+        return view
+
+    def _state_entry(self, mapping: Dict, key: Value, node: ir.Node) -> Value | None:
+        """`state["fc.weight"]`: a named part of what one entry stands for."""
+        if isinstance(constant(key), str) and shape(key) not in mapping.entries:
+            for _, item in mapping.entries.values():
+                if item.stands_for is Count.EACH and isinstance(item.value, View) and is_weight(item.value):
+                    return self.view(item.value, "index", node, Arguments([key]))
+        return None
+
+    def function(self, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
+        """A function of torch or numpy that has no model of its own."""
+        m, first = self.m, arguments.get(0, "input") or arguments.get(None, "tensor")
+        package, _, short = name.rpartition(".")
+        action = None
+        if name in tables.VIEW_FUNCTIONS and first is not None:
+
+            def action(tensor: Value) -> Value:
+                if not isinstance(tensor, Obj) or isinstance(tensor, Seq):
+                    return self.operate("tensor", arguments, node)
+                view = self.view(tensor, tables.VIEW_FUNCTIONS[name], node)
+                if constant(arguments.keywords.get("requires_grad")):
+                    view.add_role(LEAF)
+                return view
+
+        elif short.startswith("_foreach_") and short.endswith("_") and first is not None:
+            for when, tensor in objects(flatten([first]), m.guard):
+                if not isinstance(tensor, Seq):
+                    with m.only_if(when):
+                        self.write(tensor, short[9:], flatten(arguments.without_first().values()), node)
+            return NONE
+        elif first is not None and (short.endswith("_") or (package == "torch" and short in tables.VIEWS)):
+
+            def action(tensor: Value) -> Value:
+                result = self.method(tensor, short, arguments.without_first(), node) if type(tensor) in (Obj, View) else None
+                return result or m.unknown(node)
+
+        if action is not None and first is not None:
+            return m.distribute(first, node, action)
+        if any(MODULE in obj.roles for _, obj in objects(tuple(arguments.values()))):
+            return None
+        return self.operate(name if package.startswith("numpy") else short, arguments, node)

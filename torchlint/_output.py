@@ -1,0 +1,111 @@
+"""The output formats."""
+
+from __future__ import annotations
+
+import json
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from torchlint._finding import Finding, Label, Position
+
+TAB_WIDTH = 4
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a name or a line of source cannot steer a terminal."""
+    return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else ascii(c)[1:-1] for c in text)
+
+
+def display_path(path: Path) -> str:
+    here = Path.cwd()
+    return printable(str(path.relative_to(here) if path.is_relative_to(here) else path))
+
+
+def headline(finding: Finding) -> str:
+    return printable(finding.message) + (" [likely]" if finding.confidence == "likely" else "")
+
+
+def _place(label: Label) -> str:
+    return f"{display_path(label.path)}:{label.start.row}:{label.start.column}"
+
+
+def _first_line(finding: Finding) -> str:
+    return f"{click.style(_place(finding.label) + ':', bold=True)} {click.style(finding.code, 'red', bold=True)} {headline(finding)}"
+
+
+def concise(findings: Sequence[Finding]) -> str:
+    return "".join(_first_line(finding) + "\n" for finding in findings)
+
+
+def full(findings: Sequence[Finding]) -> str:
+    return "".join("\n".join(_frame(finding)) + "\n\n" for finding in findings)
+
+
+def _shown(source: str) -> str:
+    return printable(source.replace("\t", " " * TAB_WIDTH))
+
+
+def _width(source: str) -> int:
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in _shown(source))
+
+
+def _frame(finding: Finding) -> Iterator[str]:
+    yield _first_line(finding)
+    labels = [label for label in (finding.label, *finding.related) if label.line]
+    files = list(dict.fromkeys(label.path for label in (finding.label, *labels)))
+    margin = max((len(str(label.start.row)) for label in labels), default=1)
+
+    def gutter(row: object = "", mark: str = "|") -> str:
+        return click.style(f"{row:>{margin}} {mark}", "blue", bold=True)
+
+    previous: Label | None = None
+    for label in sorted(labels, key=lambda label: (files.index(label.path), label.start)):
+        if previous is None or label.path != previous.path:
+            if label.path != finding.label.path:
+                yield f"{gutter(mark='-->')} {_place(label)}"
+            yield gutter()
+        elif label.start.row > previous.start.row + 1:
+            yield click.style("...", "blue", bold=True)
+        if previous is None or (label.path, label.start.row) != (previous.path, previous.start.row):
+            yield f"{gutter(label.start.row)} {_shown(label.line)}".rstrip()
+        start = label.start.column - 1
+        end = label.end.column - 1 if label.end.row == label.start.row else len(label.line)
+        mark, colour = ("^", "red") if label is finding.label else ("-", "blue")
+        underline = f"{mark * max(_width(label.line[start:end]), 1)} {printable(label.message)}".rstrip()
+        yield f"{gutter()} {' ' * _width(label.line[:start])}{click.style(underline, colour, bold=True)}"
+        previous = label
+    if finding.help:
+        yield f"{gutter(mark='=')} {click.style('help:', bold=True)} {printable(finding.help)}"
+
+
+def _position(position: Position) -> dict[str, int]:
+    return {"row": position.row, "column": position.column}
+
+
+def as_json(findings: Sequence[Finding]) -> str:
+    records = [
+        {
+            "code": finding.code,
+            "name": finding.name,
+            "message": finding.message,
+            "confidence": finding.confidence,
+            "filename": str(finding.label.path),
+            "cell": None,
+            "location": _position(finding.label.start),
+            "end_location": _position(finding.label.end),
+            "related": [
+                {"filename": str(label.path), "cell": None, "location": _position(label.start), "message": label.message}
+                for label in finding.related
+            ],
+            "help": finding.help,
+            "fix": None,
+        }
+        for finding in findings
+    ]
+    return json.dumps(records, indent=2) + "\n"
+
+
+FORMATS: dict[str, Callable[[Sequence[Finding]], str]] = {"full": full, "concise": concise, "json": as_json}

@@ -1,0 +1,85 @@
+"""Loads the installed rule packs, and picks the rules that a run asks for."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from importlib.metadata import entry_points
+
+from torchlint._rule import Rule
+
+ENTRY_POINT_GROUP = "torchlint.rules"
+CODE = re.compile(r"[A-Z]+[0-9]+")
+
+
+class UsageError(Exception):
+    """The user asked for something that cannot be done."""
+
+
+class UnreadableSource(Rule):
+    """A file cannot be read, decoded or parsed.
+
+    ## Why it matters
+    Nothing in the file was checked. The message gives the cause, and the other files are checked as usual.
+    """
+
+    code = "TL901"
+    name = "unreadable-source"
+
+
+def load_rules() -> list[Rule]:
+    """A pack is a module with a `RULES` list of `Rule` subclasses."""
+    rules: list[Rule] = [UnreadableSource()]
+    for pack in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda pack: pack.name):
+        try:
+            loaded = [rule() for rule in pack.load().RULES]
+            malformed = [type(r).__name__ for r in loaded if not (isinstance(r, Rule) and CODE.fullmatch(r.code) and r.name)]
+        except Exception as error:
+            raise UsageError(f"the rule pack `{pack.name}` failed to load: {type(error).__name__}: {error}") from error
+        if malformed:
+            raise UsageError(f"`{malformed[0]}` of the rule pack `{pack.name}` is not a Rule with a code like `ABC123`")
+        for rule in loaded:
+            for other in rules:
+                if rule.code == other.code or rule.name == other.name:
+                    raise UsageError(f"{rule.code} {rule.name} of the pack `{pack.name}` clashes with {other.code} {other.name}")
+            rules.append(rule)
+    return sorted(rules, key=lambda rule: rule.code)
+
+
+def matches(selector: str, code: str, name: str) -> bool:
+    return selector == name or selector.upper() == "ALL" or code.startswith(selector.upper())
+
+
+def find_rule(rules: Sequence[Rule], wanted: str) -> Rule:
+    for rule in rules:
+        if wanted == rule.name or wanted.upper() == rule.code:
+            return rule
+    raise _unknown(rules, wanted)
+
+
+def select_rules(
+    rules: Sequence[Rule], select: Sequence[str] | None = None, extend: Iterable[str] = (), ignore: Iterable[str] = ()
+) -> list[Rule]:
+    """As in ruff, the most specific selector decides, and `ignore` wins a tie."""
+    votes = [(selector, True) for selector in (*(select or ()), *extend)] + [(selector, False) for selector in ignore]
+    for selector, _ in votes:
+        if not any(matches(selector, rule.code, rule.name) for rule in rules):
+            raise _unknown(rules, selector)
+    chosen = []
+    for rule in rules:
+        # A file that was not checked is reported whichever rules were asked for.
+        verdicts = [(-1, not ((select is None and rule.default) or isinstance(rule, UnreadableSource)))]
+        for selector, wanted in votes:
+            if matches(selector, rule.code, rule.name):
+                reach = len(rule.code) if selector == rule.name else 0 if selector.upper() == "ALL" else len(selector)
+                verdicts.append((reach, not wanted))
+        if not max(verdicts)[1]:
+            chosen.append(rule)
+    return chosen
+
+
+def _unknown(rules: Sequence[Rule], wanted: str) -> UsageError:
+    near = difflib.get_close_matches(wanted, [word for rule in rules for word in (rule.code, rule.name)], n=1)
+    hint = f"did you mean `{near[0]}`?" if near else "`torchlint rule` lists them"
+    return UsageError(f"unknown rule `{wanted}`; {hint}")

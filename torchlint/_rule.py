@@ -1,0 +1,59 @@
+"""What a rule is, and what it reports."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from torchlint._finding import Confidence
+
+if TYPE_CHECKING:
+    from torchlint._facts.places import Located
+    from torchlint._facts.trace import Trace
+
+
+@dataclass(frozen=True)
+class Note:
+    """One step in the story of a bug."""
+
+    at: Located
+    message: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """One bug. Reports with the same `cause` become one finding, so it should be the spot to change."""
+
+    cause: Note
+    message: str
+    help: str
+    story: Sequence[Note] = ()
+    confidence: Confidence = "certain"
+
+
+class Rule:
+    """Subclass this in a pack. The docstring is the rule's explanation, and its first line the summary."""
+
+    code: ClassVar[str]
+    name: ClassVar[str]
+    #: A rule that is off by default runs only when it is selected.
+    default: ClassVar[bool] = True
+
+    def check(self, trace: Trace) -> Iterable[Report]:
+        """Is called once for each root of a file."""
+        return ()
+
+    @classmethod
+    def explanation(cls) -> str:
+        return inspect.cleandoc(cls.__doc__ or "")
+
+    @classmethod
+    def summary(cls) -> str:
+        return cls.explanation().partition("\n")[0]
+
+    @classmethod
+    def page(cls) -> str:
+        """The explanation as a page of Markdown."""
+        return f"# {cls.name} ({cls.code})\n\n{cls.explanation()}\n"

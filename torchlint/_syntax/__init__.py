@@ -1,0 +1,1 @@
+"""From bytes to the IR, and from the IR back to rows and columns."""
