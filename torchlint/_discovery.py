@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
 DEFAULT_EXCLUDES = (
-    ".bzr", ".direnv", ".eggs", ".git", ".hg", ".ipynb_checkpoints", ".mypy_cache", ".nox", ".pyenv", ".pytest_cache",
-    ".ruff_cache", ".svn", ".tox", ".venv", "__pycache__", "__pypackages__", "_build", "dist", "node_modules",
-    "site-packages", "venv",
+    ".bzr", ".direnv", ".eggs", ".git", ".git-rewrite", ".hg", ".ipynb_checkpoints", ".mypy_cache", ".nox", ".pants.d",
+    ".pyenv", ".pytest_cache", ".pytype", ".ruff_cache", ".svn", ".tox", ".venv", ".vscode", "__pycache__",
+    "__pypackages__", "_build", "buck-out", "dist", "node_modules", "site-packages", "venv",
 )  # fmt: skip
 
 
@@ -20,15 +20,25 @@ def absolute(path: str | Path) -> Path:
     return Path(os.path.normpath(Path(path).absolute()))
 
 
-@dataclass(frozen=True)
-class Excludes:
-    """A pattern without a slash matches a name at any depth. Others are relative to the working directory."""
+def _expand(pattern: str) -> list[str]:
+    """`**/` may stand for no folder at all, which `fnmatch` does not know."""
+    head, wildcard, tail = pattern.partition("**/")
+    if not wildcard:
+        return [pattern]
+    return [head + middle + rest for middle in ("", wildcard) for rest in _expand(tail)]
 
-    patterns: Sequence[str] = DEFAULT_EXCLUDES
+
+class Excludes:
+    """As in ruff, a pattern matches a name at any depth, or a path from the working directory. `*` spans folders."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        here = Path(glob.escape(str(Path.cwd())))
+        globs = [each for pattern in patterns if pattern for each in _expand(pattern)]
+        self._names = [pattern.rstrip("/") for pattern in patterns]
+        self._paths = [os.path.normpath(here / each) for each in globs]
 
     def match(self, path: Path) -> bool:
-        patterns = (pattern.rstrip("/") for pattern in self.patterns)
-        return any(fnmatch(str(path), str(absolute(p))) if "/" in p else fnmatch(path.name, p) for p in patterns)
+        return any(fnmatch(path.name, p) for p in self._names) or any(fnmatch(str(path), p) for p in self._paths)
 
     def cover(self, path: Path) -> bool:
         """Whether the path, or a folder between the working directory and it, is excluded."""

@@ -33,7 +33,8 @@ def _place(label: Label) -> str:
 
 
 def _first_line(finding: Finding) -> str:
-    return f"{click.style(_place(finding.label) + ':', bold=True)} {click.style(finding.code, 'red', bold=True)} {headline(finding)}"
+    place, code = click.style(f"{_place(finding.label)}:", bold=True), click.style(finding.code, "red", bold=True)
+    return f"{place} {code} {headline(finding)}"
 
 
 def concise(findings: Sequence[Finding]) -> str:
@@ -49,7 +50,9 @@ def _shown(source: str) -> str:
 
 
 def _width(source: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in _shown(source))
+    """The cells that a terminal uses: none for a combining mark, and two for a wide character."""
+    spacing = (c for c in _shown(source) if unicodedata.category(c) not in ("Mn", "Me"))
+    return sum(2 if unicodedata.east_asian_width(c) in ("W", "F") else 1 for c in spacing)
 
 
 def _frame(finding: Finding) -> Iterator[str]:
@@ -97,7 +100,12 @@ def as_json(findings: Sequence[Finding]) -> str:
             "location": _position(finding.label.start),
             "end_location": _position(finding.label.end),
             "related": [
-                {"filename": str(label.path), "cell": None, "location": _position(label.start), "message": label.message}
+                {
+                    "filename": str(label.path),
+                    "cell": None,
+                    "location": _position(label.start),
+                    "message": label.message,
+                }
                 for label in finding.related
             ],
             "help": finding.help,

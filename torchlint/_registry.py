@@ -5,12 +5,13 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable, Sequence
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 
 from torchlint._rule import Rule
 
 ENTRY_POINT_GROUP = "torchlint.rules"
 CODE = re.compile(r"[A-Z]+[0-9]+")
+NAME = re.compile(r"[a-z][a-z0-9]*(?:-[a-z0-9]+)*")
 
 
 class UsageError(Exception):
@@ -31,24 +32,46 @@ class UnreadableSource(Rule):
 def load_rules() -> list[Rule]:
     """A pack is a module with a `RULES` list of `Rule` subclasses."""
     rules: list[Rule] = [UnreadableSource()]
-    for pack in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda pack: pack.name):
-        try:
-            loaded = [rule() for rule in pack.load().RULES]
-            malformed = [type(r).__name__ for r in loaded if not (isinstance(r, Rule) and CODE.fullmatch(r.code) and r.name)]
-        except Exception as error:
-            raise UsageError(f"the rule pack `{pack.name}` failed to load: {type(error).__name__}: {error}") from error
-        if malformed:
-            raise UsageError(f"`{malformed[0]}` of the rule pack `{pack.name}` is not a Rule with a code like `ABC123`")
-        for rule in loaded:
-            for other in rules:
-                if rule.code == other.code or rule.name == other.name:
-                    raise UsageError(f"{rule.code} {rule.name} of the pack `{pack.name}` clashes with {other.code} {other.name}")
+    owners = dict.fromkeys((UnreadableSource.code, UnreadableSource.name), "torchlint")
+    # Ours come first, so that a clash is laid at the other pack's door.
+    for pack in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda pack: (pack.name != "torchlint", pack.name)):
+        for rule in _load_pack(pack):
+            for word in (rule.code, rule.name):
+                if word in owners:
+                    raise UsageError(
+                        f"the rule pack `{pack.name}` defines `{word}`, which `{owners[word]}` already has"
+                    )
+                owners[word] = pack.name
             rules.append(rule)
     return sorted(rules, key=lambda rule: rule.code)
 
 
+def _load_pack(pack: EntryPoint) -> list[Rule]:
+    try:
+        return [_instance(rule) for rule in pack.load().RULES]
+    except Exception as error:
+        raise UsageError(f"the rule pack `{pack.name}` failed to load: {type(error).__name__}: {error}") from error
+
+
+def _instance(rule: object) -> Rule:
+    if not (isinstance(rule, type) and issubclass(rule, Rule)):
+        raise TypeError("`RULES` must hold subclasses of `torchlint.api.Rule`")
+    if not CODE.fullmatch(getattr(rule, "code", "")):
+        raise ValueError(f"`{rule.__name__}` needs a `code` like `ABC123`")
+    if not NAME.fullmatch(getattr(rule, "name", "")):
+        raise ValueError(f"`{rule.__name__}` needs a `name` like `aliased-snapshot`")
+    return rule()
+
+
 def matches(selector: str, code: str, name: str) -> bool:
-    return selector == name or selector.upper() == "ALL" or code.startswith(selector.upper())
+    """A prefix holds all the letters of a code, so `TL` does not reach into a pack whose codes start with `TLX`."""
+    prefix = selector.upper()
+    return (
+        selector == name
+        or prefix == "ALL"
+        or (code.startswith(prefix) and code[len(prefix) :].isdigit())
+        or code == prefix
+    )
 
 
 def find_rule(rules: Sequence[Rule], wanted: str) -> Rule:

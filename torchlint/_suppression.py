@@ -6,12 +6,16 @@ import re
 
 from torchlint._registry import matches
 
-SKIP_FILE = re.compile(r"#\s*torchlint:\s*skip-file\b")
-NOQA = re.compile(r"#\s*noqa\b(?:\s*:\s*(?P<codes>[A-Z]+[0-9]*(?:[,\s]+[A-Z]+[0-9]+)*))?", re.IGNORECASE)
-IGNORE = re.compile(r"#\s*torchlint:\s*ignore\b(?:\s*\[(?P<codes>[^\]]*)\]?)?")
+SKIP_FILE = re.compile(r"#\s*torchlint:\s*skip-file(?![\w-])")
+# The list ends at the first word that looks like neither a code nor a name, so that a reason may follow it.
+NOQA = re.compile(
+    r"#\s*noqa(?![\w-])(?:\s*:\s*(?P<codes>[\w-]+(?:[,\s]+[A-Z]+[0-9]+|\s*,\s*\w+-[\w-]+)*))?", re.IGNORECASE
+)
+IGNORE = re.compile(r"#\s*torchlint:\s*ignore(?![\w-])(?:\s*\[(?P<codes>[^\]]*))?")
 
 
 def silences(comment: str, code: str, name: str, only_if_named: bool) -> bool:
+    """With `only_if_named`, as at a cause in another file, a comment that lists no rules does not count."""
     for match in (*NOQA.finditer(comment), *IGNORE.finditer(comment)):
         if match["codes"] is None:
             if not only_if_named:
