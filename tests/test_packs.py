@@ -1,0 +1,91 @@
+import ast
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+from drivers import BUGGY, CLEAN, LIKELY, PACK, findings, install_pack, places, torchlint, write
+
+from torchlint import api
+
+RULES = Path(__file__).parent.parent / "rules"
+
+
+def test_a_pack_runs_beside_the_built_in_rules(tmp_path):
+    write(tmp_path, {"train.py": BUGGY})
+    assert findings(tmp_path, "train.py") == ["train.py:10:20: TL101"]
+    env = install_pack(tmp_path / "site")
+    assert findings(tmp_path, "train.py", env=env) == ["train.py:9:5: ACME101", "train.py:10:20: TL101"]
+
+
+def test_comments_suppress_a_packs_rules(tmp_path):
+    write(tmp_path, {"train.py": BUGGY.replace("step()", "step()  # torchlint: ignore[any-step]")})
+    assert findings(tmp_path, "train.py", env=install_pack(tmp_path / "site")) == ["train.py:10:20: TL101"]
+
+
+def test_a_prefix_stays_within_its_letters(tmp_path):
+    write(tmp_path, {"train.py": BUGGY})
+    env = install_pack(tmp_path / "site", PACK.replace("ACME", "TLX"))
+    assert findings(tmp_path, "train.py", "--ignore", "TL", env=env) == ["train.py:9:5: TLX101"]
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("import absent", "ModuleNotFoundError: No module named 'absent'"),
+        ("", "AttributeError: module 'acme_rules' has no attribute 'RULES'"),
+        (PACK + "RULES = [AnyStep()]", "TypeError: `RULES` must hold subclasses of `torchlint.api.Rule`"),
+        (PACK + "del AnyStep.code", "ValueError: `AnyStep` needs a `code` like `ABC123`"),
+        (PACK + "AnyStep.code = '101'", "ValueError: `AnyStep` needs a `code` like `ABC123`"),
+        (PACK + "AnyStep.name = 'Any step'", "ValueError: `AnyStep` needs a `name` like `aliased-snapshot`"),
+    ],
+    ids=["import", "no-list", "instance", "no-code", "bad-code", "bad-name"],
+)
+def test_a_broken_pack_is_named(tmp_path, source, cause):
+    done = torchlint(tmp_path, "check", env=install_pack(tmp_path, source))
+    expected = 2, "", f"error: the rule pack `acme` failed to load: {cause}\n"
+    assert (done.returncode, done.stdout, done.stderr) == expected
+
+
+@pytest.mark.parametrize(("ours", "taken"), [("ACME101", "TL101"), ("any-step", "aliased-snapshot")])
+def test_a_clash_with_a_built_in_rule(tmp_path, ours, taken):
+    done = torchlint(tmp_path, "rule", env=install_pack(tmp_path, PACK.replace(ours, taken)))
+    message = f"error: the rule pack `acme` defines `{taken}`, which `torchlint` already has\n"
+    assert (done.returncode, done.stderr) == (2, message)
+
+
+def test_a_clash_between_packs(tmp_path):
+    install_pack(tmp_path)
+    done = torchlint(tmp_path, "check", env=install_pack(tmp_path, name="other"))
+    message = "error: the rule pack `other` defines `ACME101`, which `acme` already has\n"
+    assert (done.returncode, done.stderr) == (2, message)
+
+
+def test_a_rule_that_raises_costs_only_that_file(tmp_path):
+    write(tmp_path, {"clean.py": CLEAN, "likely.py": LIKELY})
+    env = install_pack(tmp_path / "site", PACK.replace('"stand still"', "1 / 0"))
+    done = torchlint(tmp_path, "check", "--exit-zero", "--output-format=concise", "clean.py", "likely.py", env=env)
+    first, *_, cause, summary = done.stderr.splitlines()
+    assert (done.returncode, places(done.stdout)) == (2, ["likely.py:2:20: TL101"])
+    assert first == "error: internal error while checking clean.py"
+    assert cause == "ZeroDivisionError: division by zero"
+    assert summary == "1 finding in 1 file. 1 file could not be checked."
+
+
+def imported_names():
+    for path in RULES.rglob("*.py"):
+        package = ".".join(["rules", *path.parent.relative_to(RULES).parts])
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.level:
+                # Raises if the import climbs out of the pack.
+                resolve_name("." * node.level + (node.module or ""), package)
+            elif isinstance(node, ast.ImportFrom):
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_the_built_in_pack_imports_only_the_public_api_and_its_siblings():
+    foreign = {name for name in imported_names() if name.partition(".")[0] not in sys.stdlib_module_names}
+    assert "torchlint.api.Rule" in foreign
+    assert foreign - {f"torchlint.api.{name}" for name in api.__all__} == set()
