@@ -1,0 +1,69 @@
+"""pre-commit installs the hooks with pip, so this needs a package index."""
+
+import re
+from pathlib import Path
+
+from drivers import BIN, BUGGY, CALLER, HELPER, run, write
+
+ROOT = Path(__file__).parent.parent
+CONFIG = """\
+repos:
+  - repo: {url}
+    rev: {revision}
+    hooks:
+      - id: torchlint
+      - id: torchlint-project
+"""
+
+
+def git(cwd, *arguments):
+    settings = "-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"
+    done = run(cwd, "git", *settings, *arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def repository(root, files):
+    write(root, files)
+    git(root, "init")
+    git(root, "add", "--force", ".")
+    git(root, "commit", "--no-verify", "--message", "Start")
+    return git(root, "rev-parse", "HEAD").strip()
+
+
+def working_tree():
+    names = git(ROOT, "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")
+    return {name: (ROOT / name).read_bytes() for name in names if (ROOT / name).is_file()}
+
+
+def test_both_hooks(tmp_path):
+    """One test, since the hooks share an environment that is slow to build."""
+    source, project = tmp_path / "torchlint", tmp_path / "project"
+    config = CONFIG.format(url=source.as_uri(), revision=repository(source, working_tree()))
+    copying_helper = HELPER.replace(".data", ".detach().clone()")
+    repository(project, {".pre-commit-config.yaml": config, "main.py": CALLER, "helper.py": copying_helper})
+
+    def stage(files):
+        write(project, files)
+        git(project, "add", "--force", ".")
+
+    def hook(*arguments):
+        env = {"PRE_COMMIT_HOME": str(tmp_path / "home"), "SKIP": ""}
+        done = run(project, BIN / "pre-commit", "run", *arguments, env=env, timeout=600)
+        verdicts = re.findall(r"(Passed|Failed|Skipped)$", done.stdout, re.MULTILINE)
+        assert done.returncode == ("Failed" in verdicts), done.stdout + done.stderr
+        return verdicts, re.findall(r"^\S+:\d+:\d+: TL\d+", done.stdout, re.MULTILINE)
+
+    assert hook("--all-files") == (["Passed", "Passed"], [])
+
+    stage({"notes.txt": BUGGY})
+    assert hook() == (["Skipped", "Skipped"], [])
+
+    # The edit creates a finding in a file that did not change.
+    stage({"helper.py": HELPER})
+    assert hook("torchlint") == (["Passed"], [])
+    assert hook("torchlint-project") == (["Failed"], ["main.py:10:5: TL101"])
+
+    stage({"train.py": BUGGY, "dist/train.py": BUGGY})
+    assert hook("torchlint") == (["Failed"], ["train.py:10:20: TL101"])
+    assert hook("torchlint-project") == (["Failed"], ["main.py:10:5: TL101", "train.py:10:20: TL101"])
