@@ -6,6 +6,7 @@ from torchlint.api import (
     Change,
     Event,
     Note,
+    Obj,
     Read,
     Recall,
     Report,
@@ -105,11 +106,16 @@ def _kept_models(trace: Trace) -> Iterator[Report]:
             until = again.time if again else 0
         else:
             until = float("inf") if chosen_by_comparison(store) and outlives(module, store.loop) else 0
-        changes = [c for c in trace.storage.overwrites(module, store.time, guard) if c.event.time < until and c.evidence != "possible"]
-        for change in changes[:1]:
+        change = next(trace.storage.overwrites(module, guard, store.time, until), None) if until else None
+        if change is not None and (change.evidence == "seen" or _is_model(trace, module)):
             read = _first_use(trace, store, change)
-            if trace.possible(change.guard) and (read is not None or store.into == "attribute"):
+            if read is not None or store.into == "attribute":
                 yield _model_report(store, change, read)
+
+
+def _is_model(trace: Trace, module: Obj) -> bool:
+    """Datasets and environments have `train()` and `eval()` too."""
+    return any(use.seen and trace.containment.within(use.weights, module) for use in trace.graph.all_uses)
 
 
 def _first_use(trace: Trace, store: Store, change: Change) -> Event | None:

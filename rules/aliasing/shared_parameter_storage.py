@@ -40,7 +40,7 @@ from torchlint.api import (
 
 from ..wording import assumption, change_note, qualified, told
 from .second_names import deciding_store, self_copies, stored_modules
-from .stale_aliases import device_caveat
+from .stale_aliases import chosen_by_comparison, device_caveat
 
 
 class SharedParameterStorage(Rule):
@@ -102,9 +102,9 @@ def _is_expanded(share: Share) -> bool:
 
 def _updates(trace: Trace, share: Share, weights: Obj, since: int) -> Iterator[Change]:
     """The writes to `weights` while the sharing lasts."""
-    for change in trace.storage.overwrites(weights, since, share.guard):
+    for change in trace.storage.overwrites(weights, share.guard, since):
         ended = trace.storage.rebound(share.target, since, change.event.time) | trace.storage.rebound(share.source, since, change.event.time)
-        if change.evidence != "possible" and trace.possible(change.guard - ended):
+        if trace.possible(change.guard - ended):
             yield change._replace(guard=change.guard - ended)
 
 
@@ -115,8 +115,7 @@ def _report(trace: Trace, share: Share, change: Change, use: Event | None, messa
     story += told(Note(use, "sees the other's update"), cause.at) if use else []
     remark, device = device_caveat(trace, share.source)
     message, confidence = qualified(message + remark, assumption(change) or condition, device)
-    whole = share.source is root(share.source) and REPRESENTATIVE in share.source.roles
-    help_ = "copy the model: `copy.deepcopy`" if whole else "copy the values: add `.clone()`, or write them with `copy_`"
+    help_ = "copy the model: `copy.deepcopy`" if _is_shallow_copy(share) else "copy the values: add `.clone()`, or write them with `copy_`"
     return Report(cause, message, help_, story, confidence)
 
 
@@ -129,6 +128,8 @@ def _expanded(trace: Trace, share: Share) -> Iterator[Report]:
 def _on_a_weight(trace: Trace, share: Share) -> Iterator[Report]:
     if tables.GRADIENT in root(share.source).roles or tables.GRADIENT in root(share.target).roles or not is_weight(share.source):
         return
+    if _replaces_a_layer(trace, share):
+        return
     message = f"`{text(share)}` puts two sets of weights on one storage, so updating one changes the other"
     for written, other in ((share.target, share.source), (share.source, share.target)):
         for change in itertools.islice(_updates(trace, share, root(written), share.time), 3):
@@ -136,9 +137,21 @@ def _on_a_weight(trace: Trace, share: Share) -> Iterator[Report]:
             if use is not None:
                 yield _report(trace, share, change, use, message)
                 return
-            if written is share.target and _is_callers(trace, other) and isinstance(change.event, Step):
+            trains = isinstance(change.event, Step) or REPRESENTATIVE in root(other).roles
+            if written is share.target and trains and (_is_callers(trace, other) or _is_shallow_copy(share)):
                 yield _report(trace, share, change, None, message, "the original is still in use")
                 return
+
+
+def _replaces_a_layer(trace: Trace, share: Share) -> bool:
+    """Whether weights pass from each layer of a model to a new layer of the same model."""
+    targets = trace.containment.ancestors(root(share.target))
+    layers = (h for h in trace.containment.ancestors(root(share.source)) if {REPRESENTATIVE, tables.MODULE} <= h.roles)
+    return any(layer.owner in targets and layer not in targets for layer in layers)
+
+
+def _is_shallow_copy(share: Share) -> bool:
+    return share.source is root(share.source) and REPRESENTATIVE in share.source.roles
 
 
 def _is_callers(trace: Trace, weights: Obj) -> bool:
@@ -151,7 +164,7 @@ def _is_callers(trace: Trace, weights: Obj) -> bool:
 def _next_use(trace: Trace, share: Share, weights: Obj, change: Change) -> Event | None:
     """Where the other side is read, or updated in its turn, while it still shares the storage."""
     after = change.event.time
-    uses: list[tuple[Guard, Event]] = [(c.guard, c.event) for c in trace.storage.changes(weights) if c.evidence == "seen" and c.event is not change.event and isinstance(c.event, Step)]
+    uses: list[tuple[Guard, Event]] = [(c.guard, c.event) for c in trace.storage.changes(weights) if c.evidence == "seen" and isinstance(c.event, Step) and c.event.optimizer is not getattr(change.event, 'optimizer', None)]
     uses += [(guard, read) for guard, read in trace.storage.reads(weights)]
     uses += [(trace.containment.overlap((use.guard, use.weights), (ALWAYS, weights)), use.event) for use in trace.graph.all_uses if use.event.time > after and use.seen]
     for guard, event in sorted(uses, key=lambda use: use[1].time):
@@ -170,7 +183,9 @@ def _on_one_tensor(trace: Trace, shares: list[Share]) -> Iterator[Report]:
         known = tables.TENSOR in root(share.source).roles or root(share.source) is not share.source
         if not separate or not known or not earlier.guard & share.guard or tables.BUFFER in share.target.roles:
             continue
-        if trace.storage.rebound(earlier.target, earlier.time, share.time) or _is_expanded(share) or is_weight(share.source):
+        if trace.storage.rebound(earlier.target, earlier.time, share.time) or _is_expanded(share):
+            continue
+        if is_weight(share.source) and (site(earlier) != site(share) or REPRESENTATIVE in root(share.source).roles):
             continue
         for written, other in ((earlier, share), (share, earlier)):
             for change in itertools.islice(_updates(trace, written, root(written.target), share.time), 1):
@@ -222,12 +237,12 @@ def _two_roles(trace: Trace) -> Iterator[Report]:
     for module, routes in calls.items():
         for (first, first_uses), (second, second_uses) in itertools.combinations(list(routes.items())[:6], 2):
             store = deciding_store(trace, first, second)
-            if store is not None and (story := _compared(trace, module, store, first_uses, second_uses)):
+            if store is not None and not chosen_by_comparison(store) and (story := _compared(trace, module, store, first_uses, second_uses)):
                 yield _names_report(store, *story)
 
 
 def _compared(trace: Trace, module: Obj, store: Store, first: list[Use], second: list[Use]) -> tuple[list[Note], str | None] | None:
-    change = next((c for c in trace.storage.overwrites(module, store.time, store.guard) if isinstance(c.event, Step)), None)
+    change = next((c for c in trace.storage.overwrites(module, store.guard, store.time) if isinstance(c.event, Step)), None)
     if change is None:
         return None
     first_events, second_events = ({use.event for use in uses if use.event.time > store.time} for uses in (first, second))

@@ -51,6 +51,7 @@ from torchlint.api import (
     root,
     row,
     seen_from,
+    shared_loops,
     site,
     tables,
     views,
@@ -97,7 +98,7 @@ def stale_aliases(trace: Trace) -> list[StaleAlias]:
         for stale in (*search.met_by_live_value(), *search.recorded(), *search.read_late()):
             if trace.storage.device_condition(stale.alias)[0] != "copies":
                 doubts = bool(stale.assumption) + (stale.change is None or stale.change.evidence != "seen")
-                best.setdefault(site(stale.place), []).append((doubts, stale))
+                best.setdefault(site(_first_view(stale.alias) or stale.place), []).append((doubts, stale))
         _found[trace] = [min(accounts, key=lambda account: account[0])[1] for accounts in best.values()]
     return _found[trace]
 
@@ -137,6 +138,11 @@ def chosen_by_comparison(store: Store) -> bool:
 def outlives(holder: Obj | None, current: Pass | None) -> bool:
     """Whether a container was made before a pass of a loop began."""
     return holder is not None and current is not None and current not in passes(holder.loop)
+
+
+def _first_view(alias: Obj) -> View | None:
+    """The view that all further ones were taken from, if it is more than the parameter itself."""
+    return next((view for view in reversed(list(views(alias))) if view.operation not in ("parameters", "buffers")), None)
 
 
 def _from_state_dict(alias: Obj) -> bool:
@@ -185,10 +191,8 @@ class _Search:
         return StaleAlias(alias, seen_from(made, store) if store else made, store, change, read, use, assumption)
 
     def _overwrite(self, alias: Obj, since: int, until: float, guard: Guard) -> Change | None:
-        """The best supported write between two times."""
-        changes = (c for c in self.storage.overwrites(alias, since, guard) if c.event.time < until)
-        ranked = sorted(changes, key=lambda c: ("seen", "presumed", "possible").index(c.evidence))
-        return next((change for change in ranked if self.trace.possible(change.guard)), None)
+        """The first write, or else the first chance of one, between two times."""
+        return next(self.storage.overwrites(alias, guard, since, until, hidden=True), None)
 
     # The kept view meets the live weight: it is compared with itself, or restored onto itself.
 
@@ -217,7 +221,7 @@ class _Search:
     def _meeting(self, one: _Side, other: _Side, event: Event, name: str) -> StaleAlias | None:
         guard = one.guard & other.guard
         first, last = sorted((one.read.time, other.read.time))
-        if not guard or self._overwrite(one.alias, first, last, guard):
+        if not guard or (first < last and self._overwrite(one.alias, first, last, guard)):
             return None
         accounts = []
         for kept, live in ((one, other), (other, one)):
@@ -227,7 +231,7 @@ class _Search:
             stored = since is not None and (not own or self.storage.stores(own[-1]))
             if stored and since is not None and self._is_model_state(kept.alias):
                 change = self._overwrite(own[-1] if own else kept.alias, since, first, guard)
-                if change is not None and not (isinstance(change.event, Call) and name in MIXING):
+                if change is not None and not (isinstance(change.event, Call) and (name in MIXING or not _may_train(change.event))):
                     accounts.append((change.evidence == "seen", since, kept.alias, change))
         if not accounts:
             return None
@@ -288,7 +292,7 @@ class _Search:
         from_outside = not isinstance(holder, Seq) or holder.time < 0 or outlives(holder, store.loop)
         uncalled = self.trace.kind != "script" and not self.trace.has_caller
         if change is None and uncalled and from_outside and store.frame.name != "__init__":
-            looked_after = self.trace.of(Rebind) or self.trace.training.frozen(alias, store.time) or self.trace.of(Step)
+            looked_after = self.trace.of(Rebind) or self.trace.training.frozen(alias, store.time) or any(not step.by for step in self.trace.of(Step))
             if not looked_after and not (isinstance(holder, Seq) and holder.time > 0 and self.trace.kind == "function"):
                 return self._stale(alias, None, None, "recorded", "the weights are trained while the record is kept")
         if change is not None and store.loop is not None and isinstance(change.event, Gap) and from_outside and uncalled:
@@ -327,16 +331,18 @@ class _Search:
                 continue
             if chosen:
                 return self._stale(alias, change, read, "read")
-            retaken = store.loop is not None and (at := pass_of(read, store.loop.loop)) is not None and at is not store.loop
+            retaken = any(one is not other and one.loop.time < alias.time for one, other in shared_loops(store, read))
             if change.evidence == "possible":
                 if retaken and tables.GRADIENT in root(alias).roles:
                     return self._stale(alias, change, read, "read")
             elif retaken and store.into != "append":
                 return self._stale(alias, change, read, "read")
+            elif _polls(alias, change.event, read):
+                continue
             elif _from_state_dict(alias):
-                if not _polls(alias, change.event, read) and self._trains(change):
+                if self._trains(change):
                     return self._stale(alias, change, read, "read")
-            elif self._is_taken_again(alias, store, change) and not _polls(alias, change.event, read):
+            elif self._is_taken_again(alias, store, change):
                 return self._stale(alias, change, read, "read", "it is meant as the earlier value")
             elif any(isinstance(s.slot, str) and EARLIER.search(s.slot) for _, s in self.storage.stores(alias)):
                 return self._stale(alias, change, read, "read", "it is meant as the earlier value, as its name says")
@@ -377,6 +383,11 @@ class _Search:
         if change is None and self.trace.kind == "method" and not self.trace.has_caller:
             return self._stale(alias, None, None, "read", "training goes on afterwards")
         return None if change is None else self._stale(alias, change, None, "read", "it is used later")
+
+
+def _may_train(call: Call) -> bool:
+    """A method that is called with nothing, such as `model.tie_weights()`, is given no data to train on."""
+    return bool(call.arguments.values()) or call.name in ("fit", "train", "step")
 
 
 def _polls(alias: Obj, write: Event, read: Event) -> bool:

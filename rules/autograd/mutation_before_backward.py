@@ -133,7 +133,7 @@ def _check_graph(trace: Trace, end: Read, uses: list[Use], freed: dict[Event, Gu
 def _writes(trace: Trace, use: Use, end: Read) -> Iterator[Change]:
     start = use.event.time
     for change in trace.storage.changes(use.weights, use.guard):
-        if start < change.event.time < end.time and change.evidence != "possible" and isinstance(change.event, Step | Write):
+        if start < change.event.time < end.time and isinstance(change.event, Step | Write):
             yield change._replace(guard=change.guard - trace.storage.rebound(use.weights, start, change.event.time))
     if use.layer is not None and use.layer.follows_rebinding:
         for rebind in trace.between(Rebind, start, end.time):

@@ -18,16 +18,19 @@ from torchlint.api import (
     Report,
     Rule,
     Step,
+    Store,
     Trace,
     Write,
     any_of,
     extent,
+    objects,
     pass_of,
     passes,
     route,
     shared_loops,
     site,
     sources,
+    tables,
 )
 
 from ..wording import qualified, told, weights_name
@@ -100,9 +103,21 @@ def _overlaps(trace: Trace, earlier: list[Step], later: list[Step]) -> Iterator[
     if any(earlier[0].optimizer in sources([b.optimizer]) for b in later[:1] if isinstance(b.optimizer.origin, Call)):
         return
     for one, other in itertools.product(trace.training.owned(earlier[-1]), trace.training.owned(later[-1])):
-        guard = trace.containment.overlap(one[:2], other[:2])
-        if guard and one.seen and other.seen:
+        if not (one.seen and other.seen):
+            continue
+        if guard := trace.containment.overlap(one[:2], other[:2]):
             yield _Overlap(trace, earlier, later, one.weights, other.weights, guard)
+        elif not (one.guard.selective or other.guard.selective):
+            for part in _held_twice(trace):
+                guard = trace.containment.within(part, one.weights) & trace.containment.within(part, other.weights)
+                if guard := guard & one.guard & other.guard:
+                    yield _Overlap(trace, earlier, later, part, part, guard)
+
+
+def _held_twice(trace: Trace) -> list[Obj]:
+    """The layers and parameters that are part of several models."""
+    stored = dict.fromkeys(obj for store in trace.of(Store) if store.into == "attribute" for _, obj in objects(store.value))
+    return [obj for obj in stored if len(obj.holders) > 1 and (obj.kind in tables.LAYERS or obj.cls or tables.PARAMETER in obj.roles)]
 
 
 class _Overlap:
@@ -212,4 +227,4 @@ class _Overlap:
         element = current.members()
         uses = [use for backward in self.trace.between(Backward, current.loop.time, step.time) for use in self.trace.graph.uses(backward)]
         data = sources(v for use in uses if isinstance(use.event, Forward | Call) for v in use.event.operands[:1] if self.trace.containment.may_overlap(use.weights, self.shared))
-        return not element.isdisjoint(data)
+        return not element.isdisjoint(data.union(holder for obj in data for holder, _, _ in obj.holders))

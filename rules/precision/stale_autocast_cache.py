@@ -119,7 +119,7 @@ def _is_cached(trace: Trace, use: Use) -> bool:
 
 
 def _changes(trace: Trace, use: Use) -> list[Change]:
-    changes = [c for c in trace.storage.changes(use.weights) if c.evidence != "possible" and isinstance(c.event, Step | Write)]
+    changes = [c for c in trace.storage.changes(use.weights) if isinstance(c.event, Step | Write)]
     changes += [Change(r, trace.containment.overlap((ALWAYS, use.weights), (r.guard, r.target)), "seen") for r in trace.of(Rebind)]
     return [c for c in changes if c.guard and (isinstance(c.event, Step) or tables.BUFFER not in root(getattr(c.event, "target")).roles)]
 

@@ -1,17 +1,20 @@
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchlint.api import (
     Call,
-    Event,
     Forward,
+    Frame,
+    Located,
     Loop,
     Note,
     Obj,
     Operation,
     Pass,
+    Read,
     Recur,
     Report,
     Rule,
@@ -20,7 +23,10 @@ from torchlint.api import (
     Trace,
     Value,
     View,
+    callee,
     constant,
+    given,
+    is_detached,
     objects,
     options,
     pass_of,
@@ -88,24 +94,25 @@ class LostStateUpdate(Rule):
     name = "lost-state-update"
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        first: dict[object, list[_Update]] = {}
-        reported: set[Loop] = set()
+        by_route: dict[object, list[_Update]] = {}
         for update in _updates(trace):
-            earlier = first.setdefault(route(update.event), [])
-            for before in earlier[:3]:
-                current, following = next(((a, b) for a, b in shared_loops(before.event, update.event) if a is not b), (None, None))
-                if current is not None and following is not None and current.loop not in reported:
-                    report = _check_passes(trace, before, update, current, following)
+            by_route.setdefault((route(update.event), getattr(update.event, "slot", None)), []).append(update)
+        reported: set[Loop] = set()
+        for first, *later in by_route.values():
+            for update in later[:4]:
+                pair = next(((a, b) for a, b in shared_loops(first.event, update.event) if a is not b), None)
+                if pair is not None and pair[0].loop not in reported:
+                    report = _TwoPasses(trace, first, update, later, *pair).judge()
                     if report is not None:
-                        reported.add(current.loop)
+                        reported.add(pair[0].loop)
                         yield report
-            earlier.append(update)
+        yield from _unused_results(trace, reported)
 
 
 class _Update(NamedTuple):
     """One step of a recurrence: a recurrent layer's, or a helper's assignment to its own parameter."""
 
-    event: Event
+    event: Recur | Store
     state: Value
     new_state: Value
     inputs: tuple[Value, ...]
@@ -116,113 +123,187 @@ def _updates(trace: Trace) -> Iterator[_Update]:
         if recur.loop is not None:
             yield _Update(recur, recur.state, recur.new_state, recur.forward.operands[:1])
     for store in trace.of(Store):
-        if store.loop is not None and store.previous is not None and _rebinds_parameter(store):
+        if store.previous is not None and _rebinds_parameter(store):
             inputs = tuple(value for name, value in store.frame.arguments.items() if name != store.slot)
             yield _Update(store, store.previous, store.value, inputs)
 
 
 def _rebinds_parameter(store: Store) -> bool:
-    return store.into == "variable" and store.frame.loop is not None and store.slot in store.frame.arguments
+    frame = store.frame
+    return store.into == "variable" and frame.loop is not None and frame.call is not None and store.slot in frame.arguments
 
 
-def _origins(state: Value, depth: int = 3) -> set[object]:
-    """What a state is, behind any `detach`, move or copy."""
-    found: set[object] = set()
+def _origins(state: Value | None, depth: int = 4) -> set[Obj | None]:
+    """What a state is, or its parts are, behind any `detach`, move or copy."""
+    found: set[Obj | None] = set()
     for _, value in options(state):
-        if isinstance(value, Seq) and depth:
+        if not isinstance(value, Obj):
+            found.update([None] if constant(value, ...) is None else [])
+        elif isinstance(value, Seq) and depth:
             found.update(*(_origins(item.value, depth - 1) for item in value.items))
         elif isinstance(value, View) and value.part is None:
             found |= _origins(value.base, depth)
-        elif isinstance(value, Obj) and isinstance(value.origin, Operation) and value.origin.name == "clone" and depth:
-            found |= _origins(value.origin.operands[0], depth - 1)
-        elif isinstance(value, Obj) and value.owner is not None and value.name is None and not isinstance(value.key, Obj) and depth and _is_initial(value.owner):
-            found.add(value.owner)
+        elif isinstance(value.origin, Operation) and value.origin.name == "clone" and depth:
+            found |= _origins(value.origin.arguments.get(0), depth - 1)
+        elif value.owner is not None and value.name is None and not isinstance(value.key, Obj) and depth:
+            found |= _origins(value.owner, depth - 1)
         else:
-            found.add(value if isinstance(value, Obj) else constant(value))
+            found.add(value)
     return found
 
 
-def _is_initial(state: object) -> bool:
-    if not isinstance(state, Obj):
-        return state is None
-    return state.origin is not None and root(state).origin is not None and getattr(root(state).origin, "name", "") in tables.INITIAL_VALUES
+def _is_initial(state: Obj | None) -> bool:
+    return state is None or getattr(root(state).origin, "name", None) in tables.INITIAL_VALUES
 
 
-def _check_passes(trace: Trace, before: _Update, after: _Update, current: Pass, following: Pass) -> Report | None:
-    loop = current.loop
-    origins = _origins(after.state)
-    if not origins or origins != _origins(before.state) or any(isinstance(o, Obj) and current in passes(o.loop) for o in origins):
+class _TwoPasses:
+    """The same update in two passes of one loop."""
+
+    def __init__(
+        self, trace: Trace, before: _Update, after: _Update, others: list[_Update], current: Pass, following: Pass
+    ) -> None:
+        self.trace, self.before, self.after = trace, before, after
+        self.loop, self.current, self.following = current.loop, current, following
+        origins = _origins(after.state)
+        #: The parts of the state that the second pass gets unchanged.
+        self.stuck = {o for o in origins & _origins(before.state) if o is None or current not in passes(o.loop)}
+        self.wholly_stuck = self.stuck == origins
+        self.inputs = sources(after.inputs, self.loop.time)
+        self.produced = {obj for _, obj in objects(before.new_state)}
+        within = (other for other in others if pass_of(other.event, self.loop) is current)
+        self.carried_by_inner_loop = any(self.produced & sources([o.state], self.loop.time) for o in within)
+
+    def judge(self) -> Report | None:
+        event = self.before.event
+        if not self.stuck or self.loop.frame.scope is None or not self.trace.possible(event.guard & self.after.event.guard):
+            return None
+        is_cell = isinstance(event, Recur) and getattr(tables.LAYERS.get(event.forward.name), "recurrent", "") == "cell"
+        if not self.wholly_stuck:
+            # `h, c_new = cell(x, (h, c))`. A state that is carried on some paths only is another matter.
+            pair = self.after.state
+            parts = [_origins(item.value) for item in pair.items] if isinstance(pair, Seq) else []
+            lost = isinstance(event, Recur) and any(part <= self.stuck for part in parts)
+            return self._report(None, "a part of ") if lost and not self.carried_by_inner_loop else None
+        if (None in self.stuck and not self._none_is_a_variable()) or self._prefix_grows():
+            return None
+        dropped = self._dropped()
+        in_plain_helper = dropped is not None and dropped.frame.name != "forward" and not self.carried_by_inner_loop
+        varies = not self.inputs.isdisjoint(self.following.members())
+        if isinstance(event, Recur):
+            if self._detached() or self._fed_back() or self._along_time() or (is_cell and not self.carried_by_inner_loop):
+                return self._report(dropped)
+            return self._report(dropped, condition="the passes are parts of one sequence") if in_plain_helper and varies else None
+        if dropped is None or not self._is_recurrence():
+            return None
+        stepping = in_plain_helper or (not self.carried_by_inner_loop and (self._fed_back() or self._along_time()))
+        if self._detached() or (stepping and all(map(_is_initial, self.stuck))):
+            return self._report(dropped, condition=f"`{dropped.slot}` is meant to carry over from pass to pass")
         return None
-    if loop.frame.scope is None or not trace.possible(before.event.guard & after.event.guard):
+
+    def _dropped(self) -> Store | None:
+        """Where a helper assigns the new state to its own parameter."""
+        for store in self.trace.between(Store, self.before.event.time - 1, self.after.event.time):
+            if _rebinds_parameter(store) and store.frame is not self.loop.frame and _origins(store.previous) & self.stuck:
+                if self.produced & sources([store.value], self.loop.time):
+                    return store
         return None
-    produced = {obj for _, obj in objects(before.new_state)}
-    inputs, earlier_inputs = sources(after.inputs, loop.time), sources(before.inputs, loop.time)
-    if None in origins and not _holds_none(before.event, loop):
-        return None
-    fed_back = any(obj.time > before.event.time - 3 and current in passes(obj.loop) for obj in inputs)
-    if not (fed_back or inputs & following.members()) or _grows(after, before, inputs):
-        return None
-    detached = any(isinstance(v, View) and v.operation in tables.DETACHING and following in passes(v.loop) for v in sources([after.state], loop.time))
-    dropped = next((s for s in trace.between(Store, before.event.time - 1) if pass_of(s, loop) is current and _rebinds_parameter(s) and s.frame is not loop.frame and s.previous is not None and (produced & sources([s.value], before.event.time - 3)) and _origins(s.previous) <= origins), None)
-    carried_inside = before.event.loop is not current and before.event.loop is not None and before.event.loop.loop.time > loop.time and any(p.loop.iterable is not None and p.stands_for.name != "ONE" for p in passes(before.event.loop) if p.loop.time > loop.time)
-    if isinstance(before.event, Recur):
-        kinds = before.event.forward.module
-        one_step = not carried_inside and getattr(tables.LAYERS.get(kinds.kind or ""), "recurrent", None) == "cell"
-        if detached or fed_back or _along_time(current, earlier_inputs) or one_step:
-            return _report(before, loop, dropped, None)
-        if dropped is not None and not carried_inside and dropped.frame.name != "forward":
-            return _report(before, loop, dropped, "the passes are parts of one sequence")
-        return None
-    if dropped is None or not origins <= sources([before.new_state], loop.time) | {None} or not _is_recurrence(before, origins):
-        return None
-    if detached or (all(map(_is_initial, origins)) and not carried_inside and (fed_back or _along_time(current, earlier_inputs) or dropped.frame.name != "forward")):
-        return _report(before, loop, dropped, f"`{dropped.slot}` is meant to carry over from pass to pass")
-    return None
 
+    def _detached(self) -> bool:
+        """Whether the loop itself cuts the state's history on each pass, which only a carried state needs."""
+        return any(
+            store.frame is self.loop.frame
+            and pass_of(store, self.loop) is self.following
+            and store.previous is not None
+            and _origins(store.value) == _origins(store.previous) == self.stuck
+            and any(is_detached(obj) for _, obj in objects(store.contents))
+            for store in self.trace.between(Store, self.before.event.time)
+        )
 
-def _is_recurrence(update: _Update, origins: set[object]) -> bool:
-    """Whether the new state mixes the old one with the step's input. `mask = mask.bool()` does not."""
-    mixed = sources([update.new_state], update.event.frame.loop.loop.time if update.event.frame.loop else 0)
-    inputs = {obj for _, obj in objects(update.inputs)}
-    if None in origins:
-        calls = [obj.origin for obj in mixed if isinstance(obj.origin, Call | Forward) and obj.origin.frame is update.event.frame]
-        return any(value is update.state for call in calls for value in call.arguments.values())
-    return bool(mixed & inputs) and any(isinstance(obj.origin, Call | Forward) for obj in mixed if obj.time > 0)
+    def _fed_back(self) -> bool:
+        event = self.before.event
+        return (event.forward.result if isinstance(event, Recur) else min(self.produced, key=lambda o: o.time, default=None)) in self.inputs or any(
+            obj.origin is not None and obj.origin.frame is event.frame and isinstance(obj.origin, Call | Forward) for obj in self.inputs
+        )
 
+    def _prefix_grows(self) -> bool:
+        """Running the whole prefix again on each pass needs no state."""
+        earlier = sources(self.before.inputs, self.loop.time)
+        joins = (obj.origin for obj in self.inputs if obj.origin and obj.origin.name in ("cat", "concat", "stack", "tensor"))
+        fed_back = self._fed_back()
+        return fed_back and any(
+            join.time > self.before.event.time and any(o in earlier and o.time < self.before.event.time for _, o in objects(join.operands))
+            and not isinstance(self.before.event, Store) and join.frame is self.loop.frame
+            for join in joins
+        )
 
-def _holds_none(event: Event, loop: Loop) -> bool:
-    """Whether the `None` comes from a variable that was set before the loop, and not from a default."""
-    scope = loop.frame.scope
-    state = event.state if isinstance(event, Recur) else getattr(event, "previous")
-    return scope is not None and any(value is state for name, value in scope.variables.items() if name not in loop.frame.arguments)
-
-
-def _grows(after: _Update, before: _Update, inputs: set[Obj]) -> bool:
-    """Running the whole prefix again on each pass needs no state."""
-    return any(obj.origin is not None and obj.origin.name in ("cat", "concat", "stack") and obj.time > before.event.time and any(o.time < before.event.time for _, o in objects(obj.origin.operands) if not isinstance(o, Seq)) for obj in inputs)
-
-
-def _along_time(current: Pass, inputs: set[Obj]) -> bool:
-    """Whether the loop cuts one tensor along another axis than the first."""
-    members = current.members()
-    for obj in inputs:
-        keys = [key for _, key in objects(obj.key or (obj.origin.arguments.get(1) if obj.origin and obj.origin.name == "index" else None))]
-        for key in keys:
+    def _along_time(self) -> bool:
+        """Whether the loop cuts one tensor along another axis than the first."""
+        members = self.following.members()
+        for obj in self.inputs:
+            origin = obj.origin
+            key = origin.arguments.get(1) if origin is not None and origin.name == "index" else obj.key
             if isinstance(key, Seq) and key.kind == "tuple" and members & sources(item.value for item in key.items[1:]):
                 return True
-        if isinstance(obj, View) and obj.origin is not None and obj.operation in ("split", "chunk", "unbind") and any(m.owner is obj for m in members):
-            return constant(obj.origin.arguments.get(1 if obj.operation == "unbind" else 2, "dim"), 0) != 0
-    return False
+            if origin is not None and origin.name in ("split", "chunk", "unbind") and any(m.owner is obj for m in members):
+                return constant(origin.arguments.get(1 if origin.name == "unbind" else 2, "dim"), 0) != 0
+        return False
+
+    def _is_recurrence(self) -> bool:
+        """Whether the new state mixes the old one with the step's input, as `mask = mask.bool()` does not."""
+        update = self.before
+        mixed = sources([update.new_state], self.loop.time)
+        if None not in self.stuck:
+            inputs = {obj for _, obj in objects(update.inputs) if self.current in passes(obj.loop)}
+            return self.stuck <= mixed and not mixed.isdisjoint(inputs | self.current.members())
+        calls = (obj.origin for obj in mixed if isinstance(obj.origin, Call | Forward) and obj.frame is update.event.frame)
+        return any(value is update.state for call in calls for value in call.arguments.values())
+
+    def _none_is_a_variable(self) -> bool:
+        """Whether the `None` comes from a variable that was set before the loop, and not from a default."""
+        frame = self.loop.frame
+        variables = frame.scope.variables if frame.scope else {}
+        return any(value is self.before.state for name, value in variables.items() if name not in frame.arguments)
+
+    def _report(self, dropped: Store | None, part: str = "", condition: str | None = None) -> Report:
+        call = seen_from(self.before.event, self.loop)
+        story = [Note(dropped, f"rebinds only the local `{dropped.slot}`")] if dropped else []
+        story.append(Note(self.before.event, "computes the new state"))
+        return _report(call, self.loop, story, part, condition)
 
 
-def _report(update: _Update, loop: Loop, dropped: Store | None, condition: str | None) -> Report:
-    event = update.event
-    call = seen_from(event, loop)
+def _report(call: Located, loop: Loop, story: list[Note], part: str = "", condition: str | None = None) -> Report:
     cause = Note(call, "gets the same state on every pass")
-    story = [Note(loop, "the loop never updates the state"), cause]
-    if dropped is not None:
-        story.append(Note(dropped, f"rebinds only the local `{dropped.slot}`"))
-    story.append(Note(event, "computes the new state"))
-    message, confidence = qualified(f"the new state from `{text(call)}` never reaches the next pass, so every step starts from the initial state", condition)
-    help_ = "return the new state and assign it in the loop" if dropped else "assign the new state to the variable that is passed in"
-    return Report(cause, message, help_, story, confidence)
+    message = f"{part}the new state from `{text(call)}` never reaches the next pass, so every step starts from the same state"
+    message, confidence = qualified(message, condition)
+    help_ = "return the new state, and assign it to the variable that the loop passes in"
+    return Report(cause, message, help_, [Note(loop, "this loop does not update the state"), cause, *story], confidence)
+
+
+def _unused_results(trace: Trace, reported: set[Loop]) -> Iterator[Report]:
+    """`out, past = model(prompt)`, and then in a loop `out, present = model(token, past)`."""
+    unpackings: dict[tuple[Frame, object], list[Store]] = {}
+    for store in trace.of(Store):
+        if store.into == "variable":
+            stores = unpackings.setdefault((store.frame, store.node), [])
+            if not stores or stores[0].loop is store.loop:
+                stores.append(store)
+    several = [stores for stores in unpackings.values() if len(stores) > 1]
+    for first, inside in itertools.combinations(several[:40], 2):
+        current = inside[0].loop
+        if current is None or current.loop in reported or current.loop.time < first[0].time or first[0].frame is not inside[0].frame:
+            continue
+        for state, result in zip(first, inside, strict=True) if len(first) == len(inside) else ():
+            if state.slot not in (result.slot, "_") and _is_ignored_successor(trace, state, result, current):
+                story = [Note(state, f"`{state.slot}` is set here, once"), Note(result, f"`{result.slot}` is never used")]
+                yield _report(given(result), current.loop, story, condition=f"`{result.slot}` is the next `{state.slot}`")
+
+
+def _is_ignored_successor(trace: Trace, state: Store, result: Store, current: Pass) -> bool:
+    new, old = ({obj for _, obj in objects(store.value)} for store in (result, state))
+    if not old or not old <= sources([result.value], current.loop.time) or text(callee(given(state))) != text(callee(given(result))):
+        return False
+    later = trace.between(Store, result.time)
+    fed_back = any(s.loop is current and s.node is result.node and s.slot != result.slot and s.previous for s in trace.of(Store))
+    used = any(obj in new for event in trace.between(Read, result.time) for _, obj in objects(event.operands))
+    kept = any(s.slot == state.slot or any(obj in new for _, obj in objects(s.contents)) for s in later)
+    return fed_back and not used and not kept

@@ -89,12 +89,18 @@ class Attributes:
             store = m.statements.record(Store("attribute", target, name, value, flatten([value]), old), node)
             named = value if type(value) is Const else m.statements.as_named(store)
             m.put(target.attrs, name, m.overlay(old, named, target.birth, node))
+            self.release(target, old)
             self.hold(target, value)
+
+    def release(self, holder: Obj, value: Value | None) -> None:
+        m = self.m
+        for _, obj in objects(value, m.guard):
+            m.set(obj, "released", (*obj.released[-7:], (holder, m.time)))
 
     def hold(self, holder: Obj, value: Value) -> None:
         m = self.m
         for when, obj in objects(value, m.guard):
-            if obj is not holder and obj.owner is not holder:
+            if obj is not holder and (obj.owner is not holder or obj.released):
                 m.set(obj, "holders", (*obj.holders[-7:], (holder, m.time, when)))
 
     def _call_setter(self, target: Obj, name: str, value: Value, node: ir.Node) -> bool:

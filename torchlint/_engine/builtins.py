@@ -28,7 +28,6 @@ from torchlint._engine.values import (
     Value,
     constant,
     only,
-    options,
 )
 from torchlint._syntax import ir
 
@@ -107,6 +106,8 @@ class Builtins:
             source = arguments.get(0)
             return m.adopt(Seq(COLLECTORS[name], tuple(m.loops.items(source, node)) if source else ()), node)
         short = name.removeprefix("builtins.")
+        if (short in ("min", "max") and "key" in arguments.keywords) or name == "random.choice":
+            return m.containers.load(arguments.get(0) or NONE, m.unknown(node), node)
         if short in READERS or name.startswith(READING_PACKAGES):
             first = arguments.get(0)
             if isinstance(first, Generator):
@@ -231,8 +232,8 @@ class Builtins:
             return None
         value, expected = arguments.positional
         types = m.containers.exact(expected) or [expected]
-        holds = any_of(when & self._is_a(option, kind) for when, option in options(value, m.guard) for kind in types)
-        return m.expressions.outcome(ALWAYS if m.guard.implies(holds) else holds, node)
+        holds = m.conditions.across(value, lambda one: any_of(self._is_a(one, t) for t in types), "isinstance", *types)
+        return m.expressions.outcome(holds, node)
 
     def _is_a(self, value: Value, kind: Value) -> Guard:
         known: bool | None = None
@@ -254,12 +255,13 @@ class Builtins:
         return ALWAYS if known else NEVER
 
     def _has(self, value: Value, name: Value) -> Guard:
-        m, found = self.m, NEVER
-        for when, option in options(value, m.guard):
-            text = constant(name)
-            defined = isinstance(option, Obj) and (text in option.attrs or (option.cls and option.cls.lookup(str(text))))
-            found |= when if defined else when & m.conditions.unknown("hasattr", option, name)
-        return found
+        text = str(constant(name))
+
+        def has(one: Value) -> Guard:
+            defined = isinstance(one, Obj) and (text in one.attrs or (one.cls and one.cls.lookup(text)))
+            return ALWAYS if defined else self.m.conditions.unknown("hasattr", one, name)
+
+        return self.m.conditions.across(value, has, "hasattr", name)
 
     def _hasattr(self, arguments: Arguments, node: ir.Node) -> Value | None:
         if len(arguments.positional) != 2:

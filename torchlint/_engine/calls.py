@@ -246,16 +246,15 @@ class Calls:
         """Applies the decorators that wrap the function in code that is in sight. Others leave it as it is."""
         m = self.m
         result: Value = function
-        if not function.node.decorators:
-            return result
-        with m.aside(Frame(function.module, Scope(m.guard, function.closure), generous=True)):
-            for expression in reversed(function.node.decorators):
-                decorator = m.expressions.evaluate(expression)
-                if isinstance(decorator, External) and not isinstance(expression, ir.Call):
-                    decorator = m.library.call(decorator.name, Arguments(), expression) or decorator
-                if isinstance(decorator, Obj) and (decorator.kind or (decorator.cls and decorator.cls.lookup("__enter__"))):
-                    result = Decorated(result, decorator)
-                elif isinstance(decorator, Function) and decorator.node.summary.nests_function:
-                    wrapper = self.call(decorator, Arguments([result]), expression)
-                    result = wrapper if isinstance(wrapper, Function | Decorated) else result
+        for expression in reversed(function.node.decorators):
+            contexts = m.contexts
+            decorator = m.expressions.evaluate(expression)
+            if isinstance(decorator, External) and not isinstance(expression, ir.Call):
+                decorator = m.library.call(decorator.name, Arguments(), expression) or decorator
+            m.contexts = contexts
+            if isinstance(decorator, Obj) and (decorator.kind or (decorator.cls and decorator.cls.lookup("__enter__"))):
+                result = Decorated(result, decorator)
+            elif isinstance(decorator, Function) and decorator.node.summary.nests_function:
+                wrapper = self.call(decorator, Arguments([result]), expression)
+                result = wrapper if isinstance(wrapper, Function | Decorated) else result
         return result

@@ -7,7 +7,8 @@ means the same each time. Sharing can only remove paths, which never adds a find
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING
 
 from torchlint._engine.events import Call, Operation
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of, fresh
@@ -28,8 +29,14 @@ from torchlint._engine.values import (
     options,
 )
 
+if TYPE_CHECKING:
+    from torchlint._engine.machine import Machine
+
 NEGATIONS = {"ne": "eq", "is not": "is", "not in": "in", "ge": "lt", "le": "gt"}
 SHAPE_DEPTH = 4
+MAX_SEPARATE_ANSWERS = 2
+MAX_TEST_SIZE = 8
+MAX_PATH_SIZE = 32
 
 
 def shape(value: Value | None, depth: int = SHAPE_DEPTH) -> Hashable:
@@ -37,6 +44,8 @@ def shape(value: Value | None, depth: int = SHAPE_DEPTH) -> Hashable:
     value = only(value)
     if isinstance(value, Const):
         return ("const", value.value)
+    if isinstance(value, Choice):
+        return tuple([(when, shape(option, 0)) for when, option in value.options])
     if isinstance(value, Obj) and depth:
         origin = value.origin
         if isinstance(value, Seq) and value.kind in ("tuple", "slice"):
@@ -52,7 +61,7 @@ def about_a_representative(value: Value, depth: int = 6) -> bool:
     for _, obj in objects(value):
         if REPRESENTATIVE in obj.roles:
             return True
-        sources: list[Value | None] = [obj.owner, obj.key, *(obj.origin.operands if obj.origin else ())]
+        sources: list[Value | None] = [obj.owner, obj.key, *(obj.origin.operands or obj.origin.arguments.positional if obj.origin else ())]
         if isinstance(obj.origin, Call):
             sources.append(obj.origin.receiver)
         if depth and any(about_a_representative(source, depth - 1) for source in sources[:6] if source):
@@ -61,16 +70,44 @@ def about_a_representative(value: Value, depth: int = 6) -> bool:
 
 
 class Conditions:
-    def __init__(self) -> None:
+    def __init__(self, machine: Machine) -> None:
+        self.m = machine
+        # Both are undone with the root: an old unknown lies deep in the diagram, where it is costly.
         self._unknowns: dict[Hashable, Guard] = {}
         self._equalities: dict[Hashable, Guard] = {}
+
+    def bounded(self, holds: Guard) -> Guard:
+        """A test as the current paths see it. One that would make them too complex becomes a new unknown."""
+        paths = self.m.guard
+        both = paths & holds
+        if both is paths or both is NEVER:
+            return ALWAYS if both else NEVER
+        if holds.exceeds(2):
+            holds = holds.given(paths)
+        if not holds.exceeds(MAX_TEST_SIZE) and not (both.exceeds(MAX_PATH_SIZE) and holds.exceeds(1)):
+            return holds
+        if holds not in self._unknowns:
+            self.m.put(self._unknowns, holds, fresh("complex", (), holds.selective))
+            self.m.put(self._unknowns, ~holds, ~self._unknowns[holds])
+        return self._unknowns[holds]
 
     def unknown(self, question: str, *values: Value) -> Guard:
         key = (question, *[shape(value) for value in values])
         guard = self._unknowns.get(key)
         if guard is None:
-            guard = self._unknowns[key] = fresh(question, values, any(map(about_a_representative, values)))
+            guard = fresh(question, values, any(map(about_a_representative, values)))
+            self.m.put(self._unknowns, key, guard)
         return guard
+
+    def across(self, value: Value, test: Callable[[Value], Guard], question: str, *others: Value) -> Guard:
+        """A test of each thing that a value can be. Many open answers share one unknown, to stay small."""
+        answers = [(when, test(option), option) for when, option in options(value) if when & self.m.guard is not NEVER]
+        undecided = [option for _, answer, option in answers if answer is not ALWAYS and answer is not NEVER]
+        if len(undecided) <= MAX_SEPARATE_ANSWERS:
+            return any_of(when & answer for when, answer, _ in answers)
+        shared = self.unknown(question, *undecided, *others)
+        sure = any_of(when for when, answer, _ in answers if answer is ALWAYS)
+        return sure | (shared & any_of(when for when, answer, _ in answers if answer is not NEVER))
 
     def truth(self, value: Value) -> Guard:
         if isinstance(value, Test):
@@ -78,10 +115,10 @@ class Conditions:
         if isinstance(value, Const):
             return ALWAYS if value.value else NEVER
         if isinstance(value, Choice):
-            return any_of(when & self.truth(option) for when, option in value.options)
+            return self.across(value, self.truth, "truth")
         if isinstance(value, Seq | Dict):
             items = value.items if isinstance(value, Seq) else [item for _, item in value.entries.values()]
-            filled = any_of(ALWAYS if item.guard.selective else item.guard for item in items)
+            filled = any_of(ALWAYS if item.guard.selective else item.guard for item in items[:8])
             return filled | self.unknown("truth", value) if value.open else filled
         if isinstance(value, Counter) and value.start == 0:
             return NEVER if value.at_start else ALWAYS
@@ -94,10 +131,13 @@ class Conditions:
     def compare(self, name: str, left: Value, right: Value) -> Guard:
         if name in NEGATIONS:
             return ~self.compare(NEGATIONS[name], left, right)
+        left, right = only(left) or left, only(right) or right
+        if isinstance(left, Choice) and isinstance(right, Choice):
+            return self.unknown(name, left, right)
         if isinstance(left, Choice):
-            return any_of(when & self.compare(name, option, right) for when, option in options(left))
+            return self.across(left, lambda option: self.compare(name, option, right), name, right)
         if isinstance(right, Choice):
-            return any_of(when & self.compare(name, left, option) for when, option in options(right))
+            return self.across(right, lambda option: self.compare(name, left, option), name, left)
         if name == "in":
             return self._contains(right, left)
         if name in ("eq", "is"):
@@ -132,8 +172,8 @@ class Conditions:
         key = (shape(left), right.value)
         if key not in self._equalities:
             others = self._equalities.get((key[0],), NEVER)
-            self._equalities[key] = self.unknown("eq", left, right) - others
-            self._equalities[key[0],] = others | self._equalities[key]
+            self.m.put(self._equalities, key, self.unknown("eq", left, right) - others)
+            self.m.put(self._equalities, (key[0],), others | self._equalities[key])
         return self._equalities[key]
 
     def _length_above_zero(self, length: Value, zero: Value) -> Guard | None:
@@ -158,7 +198,7 @@ class Conditions:
             entry = container.entries.get(shape(member))
             present = entry[1].guard if entry else NEVER
             literal = all(isinstance(key, Const) for key, _ in container.entries.values())
-            if not container.open and (not container.entries or (literal and isinstance(member, Const))):
+            if not container.open and (entry or not container.entries or (literal and isinstance(member, Const))):
                 return present
             return present | self.unknown("in", member, container)
         if isinstance(container, Seq) and not container.open and len(container.items) <= 8:

@@ -9,7 +9,7 @@ from torchlint._engine.containers import flatten
 from torchlint._engine.events import Remove, Store
 from torchlint._engine.guards import ALWAYS
 from torchlint._engine.managers import EXIT_STACK
-from torchlint._engine.values import NONE, Arguments, Const, Count, Dict, Item, Obj, Seq, Value, constant
+from torchlint._engine.values import NONE, Arguments, Const, Count, Dict, Item, Obj, Seq, Value, constant, objects
 from torchlint._syntax import ir
 
 if TYPE_CHECKING:
@@ -60,11 +60,14 @@ class ContainerMethods:
         for item in m.loops.items(iterable, node):
             with m.only_if(item.guard):
                 if m.guard:
-                    self._add(sequence, item.value, node, item.stands_for)
+                    self.add(sequence, item.value, node, item.stands_for)
 
-    def _add(self, sequence: Seq, value: Value, node: ir.Node, stands_for: Count = Count.ONE) -> None:
+    def add(self, sequence: Seq, value: Value, node: ir.Node, stands_for: Count = Count.ONE) -> None:
         m = self.m
         store = m.statements.record(Store("append", sequence, None, value, flatten([value])), node)
+        # What is collected now may be used one by one later, which takes two of them to show.
+        if m.loop is not None and m.frame.module.mentions(m.library.landmarks):
+            m.changes += any(obj.origin and not obj.kind for _, obj in objects(store.contents))
         m.containers.append(sequence, value if type(value) is Const else m.statements.as_named(store), stands_for)
 
     def delete(self, container: Value, key: Value, node: ir.Node) -> None:
@@ -100,7 +103,7 @@ class ContainerMethods:
                 m.managers.leave(sequence, node)
             return NONE
         if name in ADDING and last is not None:
-            self._add(sequence, last, node)
+            self.add(sequence, last, node)
             if name in ("insert", "appendleft"):
                 m.set(sequence, "items", (sequence.items[-1], *sequence.items[:-1]))
             return NONE

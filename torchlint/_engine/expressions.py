@@ -67,7 +67,7 @@ class Expressions:
         if type(node) is ir.Not:
             return ~self.test(node.operand)
         if type(node) is not ir.BoolOp:
-            return m.conditions.truth(self.evaluate(node))
+            return m.conditions.bounded(m.conditions.truth(self.evaluate(node)))
         entry, left = m.guard, self.test(node.left)
         m.guard = entry & left if node.is_and else entry - left
         right = NEVER if m.guard is NEVER else self.test(node.right)
@@ -173,7 +173,7 @@ class Expressions:
 
     def _boolean(self, node: ir.BoolOp) -> Value:
         left = self.evaluate(node.left)
-        holds = self.m.conditions.truth(left)
+        holds = self.m.conditions.bounded(self.m.conditions.truth(left))
         return self._select(holds if node.is_and else ~holds, node.right, left, node)
 
     def _conditional(self, node: ir.IfExp) -> Value:
@@ -245,7 +245,7 @@ class Expressions:
             elif isinstance(result, Dict) and node.key:
                 m.containers.put(result, self.evaluate(node.key), self.evaluate(node.element), node)
             elif isinstance(result, Seq):
-                m.containers.append(result, self.evaluate(node.element))
+                m.container_methods.add(result, self.evaluate(node.element), node)
 
         run(node.clauses)
         frame.scope = around

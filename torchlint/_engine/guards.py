@@ -12,12 +12,21 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator
 
-MAX_NODES_PER_UNKNOWN = 20_000
 _ranks = itertools.count(1)
 
 
 class TooComplex(Exception):
     """The conditions of one root have outgrown the limit."""
+
+
+class Meter:
+    """Counts the work done on guards, since a few formulas take exponential time."""
+
+    work = 0
+    limit = float("inf")
+
+
+meter = Meter()
 
 
 class Unknown:
@@ -38,8 +47,6 @@ class Unknown:
             return no
         found = self.nodes.get((no, yes))
         if found is None:
-            if len(self.nodes) > MAX_NODES_PER_UNKNOWN:
-                raise TooComplex
             found = self.nodes[no, yes] = Guard(self, no, yes)
         return found
 
@@ -47,11 +54,12 @@ class Unknown:
 class Guard:
     """A set of paths. Combine with `&`, `|`, `-` and `~`; it is true if it holds any path."""
 
-    __slots__ = ("_negation", "_no", "_unknown", "_yes", "selective")
+    __slots__ = ("_negation", "_no", "_size", "_unknown", "_yes", "selective")
 
     def __init__(self, unknown: Unknown, no: Guard, yes: Guard) -> None:
         self._unknown, self._no, self._yes = unknown, no, yes
         self._negation: Guard | None = None
+        self._size: int = 1 + no._size + yes._size  # an upper bound
         #: Whether it picks some members out of a collection, as `if "bias" in name` does.
         self.selective: bool = unknown.selective or no.selective or yes.selective
 
@@ -76,6 +84,9 @@ class Guard:
         unknown = self._unknown
         found = unknown.conjunctions.get((self, other))
         if found is None:
+            meter.work += 1
+            if meter.work > meter.limit:
+                raise TooComplex
             if other._unknown is unknown:
                 found = unknown.node(self._no & other._no, self._yes & other._yes)
             else:
@@ -91,6 +102,40 @@ class Guard:
 
     def implies(self, other: Guard) -> bool:
         return self & other is self
+
+    def exceeds(self, size: int) -> bool:
+        """Whether the diagram has more nodes than that."""
+        if self._size <= size:
+            return False
+        seen, pending = {ALWAYS, NEVER}, [self]
+        while pending:
+            node = pending.pop()
+            if node not in seen:
+                if len(seen) - 2 >= size:
+                    return True
+                seen.add(node)
+                pending += (node._no, node._yes)
+        self._size = len(seen) - 2
+        return False
+
+    def given(self, known: Guard) -> Guard:
+        """A simpler guard that agrees with this one on the paths of `known`."""
+        done: dict[tuple[Guard, Guard], Guard] = {}
+
+        def simplify(guard: Guard, care: Guard) -> Guard:
+            while care is not ALWAYS and guard._size and care._unknown.rank > guard._unknown.rank:
+                care = care._no | care._yes
+            if care is ALWAYS or not guard._size:
+                return guard
+            if (guard, care) not in done:
+                no, yes = (care._no, care._yes) if care._unknown is guard._unknown else (care, care)
+                if no is NEVER or yes is NEVER:
+                    done[guard, care] = simplify(guard._no, no) if yes is NEVER else simplify(guard._yes, yes)
+                else:
+                    done[guard, care] = guard._unknown.node(simplify(guard._no, no), simplify(guard._yes, yes))
+            return done[guard, care]
+
+        return self if known is NEVER else simplify(self, known)
 
     def unknowns(self) -> Iterator[Unknown]:
         """The questions that it depends on."""
@@ -109,6 +154,7 @@ def _constants() -> tuple[Guard, Guard]:
     never, always = Guard.__new__(Guard), Guard.__new__(Guard)
     never._negation, always._negation = always, never
     never.selective = always.selective = False
+    never._size = always._size = 0
     return never, always
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
+from torchlint._engine.events import Event, Store
 from torchlint._engine.values import Arguments, Obj, Value
 from torchlint._syntax import ir
 
@@ -53,12 +54,18 @@ class Library(Protocol):
 
     def copied(self, original: Obj, duplicate: Obj, deep: bool, node: ir.Node) -> None: ...
 
-    def stored(self, contents: tuple[Value, ...]) -> None:
-        """These objects were put in a variable, an attribute or a container."""
+    def is_worth_repeating(self, store: Store) -> bool:
+        """Whether a loop with this store in it should get a second pass."""
+
+    def is_training(self, event: Event) -> bool:
+        """Whether a root with this event in it should get a deep look."""
 
     def is_instance(self, obj: Obj, type_name: str) -> bool | None: ...
 
     def enter(self, manager: Obj, node: ir.Node) -> bool: ...
 
-    def drive(self, instance: Obj, node: ir.Node) -> frozenset[str]:
-        """Calls the hooks of a framework's class in the framework's order, and returns their names."""
+    def hooks(self, instance: Obj) -> frozenset[str]:
+        """The methods that a framework calls on an instance, if it is of a framework's class."""
+
+    def drive(self, instance: Obj, node: ir.Node) -> None:
+        """Calls those methods in the framework's order."""

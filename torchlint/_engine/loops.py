@@ -57,7 +57,7 @@ class Loops:
             return self._merged_items(value, node)
         if isinstance(value, Generator):
             drained = m.adopt(Seq("list"), node)
-            value.run(lambda member: m.containers.append(drained, member))
+            value.run(lambda member: m.container_methods.add(drained, member, node))
             value = drained
         if not isinstance(value, Obj):
             return [Item(ALWAYS, m.unknown(node), count) for count in SAMPLES]

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from torchlint._syntax import ir
 
 MAX_OPTIONS = 8
+MAX_GUARD_SIZE = 64
 BEFORE_THE_ROOT = -(10**9)
 _ABSENT = object()
 
@@ -61,7 +62,7 @@ class Machine:
         self.builtins = Builtins(self)
         self.calls = Calls(self)
         self.classes = Classes(self)
-        self.conditions = Conditions()
+        self.conditions = Conditions(self)
         self.container_methods = ContainerMethods(self)
         self.containers = Containers(self)
         self.expressions = Expressions(self)
@@ -130,6 +131,8 @@ class Machine:
                     key = (type(value.value), value.value) if type(value) is Const else value
                     merged[key] = (merged[key][0] | when if key in merged else when, value)
         choices = list(merged.values())
+        if len(choices) > 1 and any(guard.exceeds(MAX_GUARD_SIZE) for guard, _ in choices):
+            return self.calls.unknown("one of many", Arguments([value for _, value in choices]), node)
         if len(choices) > MAX_OPTIONS:
             oldest, choices = choices[: -MAX_OPTIONS // 2], choices[-MAX_OPTIONS // 2 :]
             blurred = self.calls.unknown("one of many", Arguments([Choice(tuple(oldest))]), node)

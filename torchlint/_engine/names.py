@@ -38,15 +38,13 @@ class Names:
             scope = scope.parent
         return self.global_value(m.frame.module, name, node)
 
-    def bind(self, name: str, value: Value, node: ir.Node) -> Value | None:
-        """Stores a variable, and returns what it held."""
+    def bind(self, name: str, value: Value, node: ir.Node) -> None:
         m = self.m
         frame, scope = m.frame, m.frame.scope
         if scope is None or (frame.function is not None and name in frame.function.node.summary.outer_names):
             scope = self._outer_scope(name, node)
         old = scope.variables.get(name)
         m.put(scope.variables, name, m.overlay(old, value, scope.birth, node))
-        return old
 
     def _outer_scope(self, name: str, node: ir.Node) -> Scope:
         frame = self.m.frame

@@ -83,6 +83,9 @@ class ProjectModule:
     def bindings(self) -> dict[str, list[ir.Stmt]]:
         return bindings(self.source.module.body)
 
+    def mentions(self, landmarks: frozenset[str]) -> bool:
+        return bool(self.training_functions(landmarks) or landmarks & self.source.module.summary.names)
+
     def training_functions(self, landmarks: frozenset[str]) -> frozenset[ir.FunctionDef]:
         """The functions that mention a landmark, or the name of such a function of this module."""
         if self._training is None:

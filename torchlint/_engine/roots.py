@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from torchlint._engine.calls import MAY_BE_SUBCLASS
@@ -35,14 +36,19 @@ from torchlint._engine.values import (
 from torchlint._syntax import ir
 
 MAX_PROVIDERS = 3
+MAX_CONSTRUCTOR_SIZE = 300
+HOOKS = "<hooks>"
 CONSTRUCTORS = ("__init__", "__post_init__")
+
+
+Kind = Literal["script", "function", "method", "hooks"]
 
 
 @dataclass(frozen=True)
 class Run:
     """The events of one start. They are valid only while the callback that receives them runs."""
 
-    kind: Literal["script", "function", "method", "hooks"]
+    kind: Kind
     events: list[Event]
     raised: list[Guard]
     #: Whether other code of the file was seen to call it.
@@ -62,8 +68,7 @@ class Roots:
         m, tree = self.m, self._module.source.module
         definitions = [s for s in top_level(tree.body) if isinstance(s, ir.FunctionDef | ir.ClassDef)]
         if any(not isinstance(s, ir.FunctionDef | ir.ClassDef | ir.Import) for s in tree.body):
-            trains = bool(tree.summary.names & (m.library.landmarks | {f.name for f in self._training}))
-            self._start("script", tree.summary.size, trains, False, self._run_script)
+            self._start("script", tree.summary.size, False, self._run_script)
         mentioned = {name for f in tree.functions for name in f.summary.names if name != f.name}
         for definition in sorted(definitions, key=lambda d: d.name in mentioned):
             self._run_definition(definition, None)
@@ -84,29 +89,30 @@ class Roots:
                         scope.variables[statement.alias] = m.names.imported(statement, self._module)
         return scope
 
-    def _start(
-        self,
-        kind: Literal["script", "function", "method", "hooks"],
-        size: int,
-        trains: bool,
-        has_caller: bool,
-        play: Callable[[], object],
-    ) -> None:
+    def _start(self, kind: Kind, size: int, has_caller: bool, play: Callable[[], object]) -> None:
         """Takes a shallow look first, and a deep one only where training turns up."""
-        m = self.m
-        for deep in (True,) if trains else (False, True):
-            training_calls, refusals, events = m.budget.training_calls, m.budget.refusals, len(m.events)
-            try:
-                with m.trial():
-                    m.budget.start(size, deep)
-                    play()
-                    if deep or m.budget.training_calls == training_calls or m.budget.refusals == refusals:
-                        if len(m.events) > events:
-                            self._inspect(Run(kind, m.events, m.raised, has_caller))
-                        return
-            except (TooComplex, RecursionError):
-                self.abandoned += 1
-                return
+        if not self._look(kind, size, has_caller, play, deep=False):
+            self._look(kind, size, has_caller, play, deep=True)
+
+    def _look(
+        self, kind: Kind, size: int, has_caller: bool, play: Callable[[], object], deep: bool, cut_short: bool = False
+    ) -> bool:
+        """False if the look was too shallow. `cut_short` says that calls were passed over before it began."""
+        m, budget = self.m, self.m.budget
+        refusals, training_refusals, before = budget.refusals, budget.training_refusals, len(m.events)
+        try:
+            with m.trial():
+                budget.start(size, deep)
+                play()
+                if not deep and (cut_short or budget.refusals > refusals):
+                    if budget.training_refusals > training_refusals or any(map(m.library.is_training, m.events[before:])):
+                        return False
+                if len(m.events) > before:
+                    self._inspect(Run(kind, m.events, m.raised, has_caller))
+        except (TooComplex, RecursionError):
+            self.abandoned += 1
+            m.calls.covered.clear()
+        return True
 
     def _run_script(self) -> None:
         self.m.frame = Frame(self._module, Scope(ALWAYS), generous=True)
@@ -119,9 +125,9 @@ class Roots:
         with m.aside(Frame(self._module, closure, generous=True)):
             value = m.statements.definition(definition)
         if isinstance(definition, ir.FunctionDef):
-            trains, called = definition in self._training, definition in m.calls.called
-            play = lambda: self._call(value, definition, unknown_arguments(m, definition, self._module))  # noqa: E731
-            self._start("function", definition.summary.size, trains, called, play)
+            arguments = partial(unknown_arguments, m, definition, self._module)
+            called = definition in m.calls.called
+            self._start("function", definition.summary.size, called, lambda: self._call(value, definition, arguments()))
         elif isinstance(value, Class):
             self._run_class(value)
 
@@ -141,17 +147,16 @@ class Roots:
         own = [d for name in cls.bindings if (d := cls.definition(name)) is not None and d.body]
         if all(definition in m.calls.covered for definition in own):
             return
-        trains = any(definition in self._training for definition in own)
-        size = sum(definition.summary.size for definition in own)
-        try:
-            with m.trial():
-                m.budget.start(size, trains)
-                instance = self._construct(cls)
-                self._inspect(Run("method", m.events, m.raised, False))
-                m.emit(Gap(), cls.node)
-                self._run_methods(cls, instance, own)
-        except (TooComplex, RecursionError):
-            self.abandoned += 1
+        used = {name for method in cls.methods.values() for name in method.summary.self_reads if name != method.name}
+        entries = sorted([*own, *self._inherited_entries(cls, used)], key=lambda definition: definition.name in used)
+        names = [HOOKS, *(definition.name for definition in entries if definition.name not in CONSTRUCTORS)]
+        for deep in (False, True):
+            try:
+                with m.trial():
+                    names = self._run_methods(cls, own, names, deep) if names else []
+            except (TooComplex, RecursionError):
+                self.abandoned += 1
+                return
 
     def _construct(self, cls: Class) -> Obj:
         m = self.m
@@ -175,20 +180,31 @@ class Roots:
                         container.open = True
         return instance
 
-    def _run_methods(self, cls: Class, instance: Obj, own: list[ir.FunctionDef]) -> None:
-        m = self.m
-        hooks: set[str] = set()
-        if not any(definition in m.calls.covered for definition in own if definition in self._training):
-            size = sum(definition.summary.size for definition in own)
-            self._start("hooks", size, True, False, lambda: hooks.update(m.library.drive(instance, cls.node)))
-        used = {name for method in cls.methods.values() for name in method.summary.self_reads if name != method.name}
-        for definition in sorted([*own, *self._inherited_entries(cls, used)], key=lambda d: d.name in used):
-            name = definition.name
-            if name in CONSTRUCTORS or name in hooks or (definition in m.calls.covered and definition in own):
-                continue
-            trains = definition in self._training or definition not in own
-            play = lambda name=name: self._run_method(cls, instance, name)  # noqa: E731
-            self._start("method", definition.summary.size, trains, definition in m.calls.called, play)
+    def _run_methods(self, cls: Class, own: list[ir.FunctionDef], names: list[str], deep: bool) -> list[str]:
+        """Runs each method on one constructed object. Returns those that need a deep look."""
+        m, refusals = self.m, self.m.budget.refusals
+        size = sum(definition.summary.size for definition in own)
+        m.budget.start(min(size, MAX_CONSTRUCTOR_SIZE), deep)
+        instance = self._construct(cls)
+        cut_short = m.budget.refusals > refusals
+        self._inspect(Run("method", m.events, m.raised, False))
+        m.emit(Gap(), cls.node)
+        hooks, postponed = m.library.hooks(instance), []
+        for name in names:
+            definition = cls.methods.get(name)
+            if definition is None:
+                driven = not deep and any(d in m.calls.covered for d in own if d.name in hooks and d in self._training)
+                drive = partial(m.library.drive, instance, cls.node)
+                done = not hooks or driven or self._look("hooks", size, False, drive, deep, cut_short)
+            elif name in hooks or (definition in m.calls.covered and definition in own and not deep):
+                done = True
+            else:
+                play, called = partial(self._run_method, cls, instance, name), definition in m.calls.called
+                # An inherited method gets its deep look in the class that defines it.
+                done = self._look("method", definition.summary.size, called, play, deep, cut_short) or definition not in own
+            if not done:
+                postponed.append(name)
+        return postponed
 
     def _inherited_entries(self, cls: Class, used: set[str]) -> Iterator[ir.FunctionDef]:
         """The inherited methods that train and call back into this class."""
@@ -216,15 +232,16 @@ class Roots:
         reached = self._reached(cls, name)
         summaries = [cls.methods[other].summary for other in reached]
         needed = {attribute for summary in summaries for attribute in summary.self_reads}
-        needed -= {attribute for summary in summaries for attribute in summary.self_writes | summary.self_fills}
+        needed -= {attribute for summary in summaries for attribute in summary.self_fills}
+        written = {attribute for summary in summaries for attribute in summary.self_writes}
         providers: dict[str, None] = {}
         for attribute in sorted(needed - cls.methods.keys()):
             value = instance.attrs.get(attribute)
             empty = (isinstance(value, Seq) and not value.items) or (isinstance(value, Dict) and not value.entries)
-            if value is None or empty:
+            if empty or (value is None and attribute not in written):
                 others = [method for method in cls.methods.values() if method.name not in CONSTRUCTORS]
                 setters = [method.name for method in others if empty and attribute in method.summary.self_fills]
-                setters = setters or [method.name for method in others if attribute in method.summary.self_writes]
+                setters = setters or [method.name for method in others if attribute in method.summary.self_writes - written]
                 if len(setters) == 1 and name not in self._reached(cls, setters[0]):
                     providers[setters[0]] = None
         return [provider for provider in cls.methods if provider in providers][:MAX_PROVIDERS]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from torchlint._engine.containers import flatten
 from torchlint._engine.events import Discard, Operation, Return, Store
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of, fresh
-from torchlint._engine.values import Choice, Const, Dict, Named, Obj, Seq, Value, objects, only
+from torchlint._engine.values import Choice, Const, Named, Obj, Seq, Value, objects, only
 from torchlint._syntax import ir
 
 if TYPE_CHECKING:
@@ -57,8 +57,9 @@ class Statements:
             if statement is None or type(value) is Const:
                 m.names.bind(target.name, value, target)
             else:
-                store = self.record(Store("variable", None, target.name, value, flatten([value])), statement)
-                store.previous = m.names.bind(target.name, self.as_named(store), target)
+                previous = m.frame.scope.variables.get(target.name) if m.frame.scope else None
+                store = self.record(Store("variable", None, target.name, value, flatten([value]), previous), statement)
+                m.names.bind(target.name, self.as_named(store), target)
         elif type(target) is ir.Attribute:
             m.attributes.store(m.expressions.evaluate(target.value), target.name, value, statement or target)
         elif type(target) is ir.Subscript:
@@ -71,13 +72,17 @@ class Statements:
                 self.assign(element.value if type(element) is ir.Starred else element, member, statement)
 
     def record(self, store: Store, node: ir.Node) -> Store:
-        self.m.library.stored(store.contents)
-        return self.m.emit(store, node)
+        m = self.m
+        m.emit(store, node)
+        if m.loop is not None:
+            m.changes += m.library.is_worth_repeating(store)
+        return store
 
     def as_named(self, store: Store) -> Value:
         """Marks the stored value if the store gives a second name to an object that had one."""
         for _, obj in objects(store.value):
-            if isinstance(obj, Seq | Dict) or isinstance(obj.origin, Operation):
+            computed = isinstance(obj.origin, Operation) and obj.kind is obj.cls is None and obj.origin.name != "deepcopy"
+            if computed or type(obj) is not Obj:
                 return store.value
             if obj.owner is not None or "named" in obj.roles or obj.origin is obj.cls is obj.kind is None:
                 return Named(((ALWAYS, store.value),), store)

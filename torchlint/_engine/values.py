@@ -53,7 +53,7 @@ class Obj(Value):
 
     __slots__ = (
         "attrs", "birth", "cls", "frame", "holders", "key", "kind", "loop", "name", "node", "origin", "owner",
-        "roles", "time",
+        "released", "roles", "time",
     )  # fmt: skip
 
     # Set by `Machine.adopt`: where, when and on which paths it was first seen.
@@ -75,6 +75,8 @@ class Obj(Value):
         self.key: Value | None = None
         #: The objects that it was assigned to as an attribute, since when, and on which paths.
         self.holders: tuple[tuple[Obj, int, Guard], ...] = ()
+        #: The objects that have since replaced it with another, and when.
+        self.released: tuple[tuple[Obj, int], ...] = ()
         #: What its use has shown it to be, such as "module" or "optimizer".
         self.roles: frozenset[str] = frozenset()
 

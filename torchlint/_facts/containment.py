@@ -30,6 +30,8 @@ def _selectors(guard: Guard) -> set[object]:
 class Containment:
     def __init__(self) -> None:
         self._ancestors: dict[tuple[Obj, float], dict[Obj, Guard]] = {}
+        self._holders: dict[Obj, set[Obj]] = {}
+        self._within: dict[tuple[Obj, Obj], Guard] = {}
 
     def ancestors(self, obj: Obj, time: float = FOREVER) -> dict[Obj, Guard]:
         """The object and all that held it by `time`, directly or not."""
@@ -39,10 +41,10 @@ class Containment:
             pending = [obj]
             while pending:
                 current = pending.pop()
-                links = [(holder, guard) for holder, since, guard in current.holders if since <= time]
-                if current.owner is not None:
-                    links.append((current.owner, ALWAYS))
-                for holder, guard in links:
+                links = [*current.holders, *([(current.owner, -FOREVER, ALWAYS)] if current.owner else [])]
+                for holder, since, guard in links:
+                    if since > time or any(h is holder and since < end <= time for h, end in current.released):
+                        continue
                     known = found.get(holder, NEVER)
                     grown = known | (found[current] & guard)
                     if grown is not known:
@@ -52,9 +54,25 @@ class Containment:
 
     def within(self, inner: Obj, outer: Obj) -> Guard:
         """The paths on which the weights `inner` are all among `outer`."""
-        # `model.parameters()` holds what the model had when it was called.
-        listed = outer.time if outer is not root(outer) and outer.time > 0 else FOREVER
-        return self.ancestors(extent(inner), listed).get(extent(outer), NEVER)
+        found = self._within.get((inner, outer))
+        if found is None:
+            part, whole = extent(inner), extent(outer)
+            # `model.parameters()` holds what the model had when it was called.
+            listed = outer.time if outer is not root(outer) and outer.time > 0 else FOREVER
+            related = whole in self._ever_held_by(part)
+            found = self._within[inner, outer] = self.ancestors(part, listed).get(whole, NEVER) if related else NEVER
+        return found
+
+    def _ever_held_by(self, obj: Obj) -> set[Obj]:
+        if obj not in self._holders:
+            found = self._holders[obj] = {obj}
+            pending = [obj]
+            while pending:
+                current = pending.pop()
+                new = {holder for holder, _, _ in current.holders}.union([current.owner] if current.owner else []) - found
+                found |= new
+                pending += new
+        return self._holders[obj]
 
     def may_overlap(self, first: Obj, second: Obj) -> Guard:
         return self.within(first, second) | self.within(second, first)
@@ -68,8 +86,11 @@ class Containment:
         if GRADIENT in roles and (owner := root(one).owner) and (other_owner := root(other).owner):
             return self.overlap((when_first, owner), (when_second, other_owner))
         if extent(one) is extent(other):
-            unrelated = when_first.selective and when_second.selective and _selectors(when_first) != _selectors(when_second)
-            return NEVER if unrelated else when_first & when_second
+            if when_first.selective and when_second.selective:
+                filters, other_filters = _selectors(when_first), _selectors(when_second)
+                if not (filters <= other_filters or other_filters <= filters):
+                    return NEVER
+            return when_first & when_second
         inside = NEVER if when_second.selective else self.within(one, other)
         around = NEVER if when_first.selective else self.within(other, one)
         return (inside | around) & when_first & when_second

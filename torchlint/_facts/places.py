@@ -47,8 +47,11 @@ def route(located: Located) -> tuple[tuple[ProjectModule, int], ...]:
 
 def seen_from(located: Located, other: Located) -> Place:
     """The place in the innermost function that both happen in: the place itself, or a call that leads to it."""
-    frames = set(other.frame.stack())
-    return next((place for place in call_chain(located) if place.frame in frames), Place(located.frame, located.node))
+    functions = {(frame.module, frame.function and frame.function.node) for frame in other.frame.stack()}
+    for place in call_chain(located):
+        if (place.frame.module, place.frame.function and place.frame.function.node) in functions:
+            return place
+    return Place(located.frame, located.node)
 
 
 def text(located: Located) -> str:

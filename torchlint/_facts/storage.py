@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from torchlint._engine.events import Event, Gap, Read, Store
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
 from torchlint._engine.values import Obj, objects
-from torchlint._facts.containment import Containment, extent
+from torchlint._facts.containment import FOREVER, Containment, extent
 from torchlint._facts.graph import weights_used
 from torchlint._facts.timeline import Timeline
 from torchlint._facts.training import Training
@@ -17,6 +18,8 @@ from torchlint._models import tables
 from torchlint._models.events import Backward, Forward, Move, Rebind, SetMode, Step, Write, ZeroGrad
 from torchlint._models.tables import BUFFER, GRADIENT, UNSEEN
 from torchlint._models.tensors import Tensors, is_weight, root, views
+
+MAX_HIDDEN_WRITES = 4
 
 
 class Change(NamedTuple):
@@ -39,11 +42,11 @@ class Storage:
         self._changes: dict[tuple[Obj, Guard], list[Change]] = {}
 
     def changes(self, weights: Obj, guard: Guard = ALWAYS) -> list[Change]:
-        """The writes to some of `weights`, in order. `guard` matters only if it is selective."""
+        """The writes to some of `weights` that are seen or presumed. `guard` matters only if it is selective."""
         key = (root(weights), guard if guard.selective else ALWAYS)
         if key not in self._changes:
-            found = [*self._writes(*key), *self._hidden_writes(key[0])]
-            self._changes[key] = sorted((c for c in found if c.guard is not NEVER), key=lambda c: c.event.time)
+            found = (change for change in self._writes(*key) if change.guard is not NEVER)
+            self._changes[key] = sorted(found, key=lambda change: change.event.time)
         return self._changes[key]
 
     def _writes(self, weights: Obj, guard: Guard) -> Iterator[Change]:
@@ -70,13 +73,14 @@ class Storage:
                     when = use.guard & self._containment.may_overlap(buffer, use.weights)
                     yield Change(forward, when - self.in_eval_mode(use.weights, forward), "seen" if known else "presumed")
 
-    def _hidden_writes(self, weights: Obj) -> Iterator[Change]:
+    def _hidden_writes(self, weights: Obj, after: int, before: float) -> Iterator[Change]:
+        events: Sequence[Event] = ()
         if GRADIENT not in weights.roles:
-            for escape in self._training.escapes(weights):
-                yield Change(escape, escape.guard - self._training.frozen(weights, escape.time), "possible")
+            events = self._training.escapes(weights)
         elif weights.owner is not None and UNSEEN in weights.owner.roles:
-            # An optimizer does not know how its users clear gradients.
-            yield from (Change(gap, gap.guard, "possible") for gap in self._timeline.of(Gap))
+            events = self._timeline.of(Gap)  # an optimizer does not know how its users clear gradients
+        for event in [event for event in events if after < event.time < before][:MAX_HIDDEN_WRITES]:
+            yield Change(event, event.guard - self._training.frozen(weights, event.time), "possible")
 
     @cached_property
     def _weight_writes(self) -> list[Write]:
@@ -104,15 +108,20 @@ class Storage:
                 rebound |= move.guard & self._containment.within(weights, move.module)
         return rebound
 
-    def overwrites(self, alias: Obj, since: int, guard: Guard) -> Iterator[Change]:
-        """The writes after a time that show through `alias`, other than those made through it."""
-        for change in self.changes(alias, guard):
-            event = change.event
-            if event.time > since and (when := change.guard & guard):
-                own = isinstance(event, Write) and any(
-                    view is alias for _, tensor in objects((event.target, *event.operands)) for view in views(tensor)
-                )
-                if not own and (when := when - self.rebound(alias, since, event.time)):
+    def overwrites(
+        self, alias: Obj, guard: Guard, after: int, before: float = FOREVER, hidden: bool = False
+    ) -> Iterator[Change]:
+        """The writes between two times that show through `alias`, other than those made through it.
+
+        With `hidden`, they are followed by the places where code that is out of sight may write.
+        """
+        changes = (change for change in self.changes(alias, guard) if after < change.event.time < before)
+        for change in itertools.chain(changes, self._hidden_writes(root(alias), after, before) if hidden else ()):
+            event, when = change.event, change.guard & guard
+            touched = objects((event.target, *event.operands)) if isinstance(event, Write) else ()
+            if when and not any(view is alias for _, tensor in touched for view in views(tensor)):
+                when -= self.rebound(alias, after, event.time)
+                if self._timeline.possible(when):
                     yield change._replace(guard=when)
 
     def reads(self, alias: Obj) -> list[tuple[Guard, Read]]:

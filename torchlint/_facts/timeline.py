@@ -10,6 +10,8 @@ from torchlint._engine.events import Event, Gap, Recall, Store
 from torchlint._engine.guards import NEVER, Guard
 from torchlint._engine.roots import Run
 
+MAX_EXACT_SIZE = 100
+
 E = TypeVar("E", bound=Event)
 
 
@@ -45,9 +47,10 @@ class Timeline:
     def possible(self, guard: Guard) -> bool:
         """Whether a path of `guard` runs without raising."""
         for raising in self._raised:
-            if guard is NEVER:
-                break
-            guard -= raising
+            if guard is NEVER or guard.implies(raising):
+                return False
+            if not guard.exceeds(MAX_EXACT_SIZE):
+                guard -= raising
         return guard is not NEVER
 
     def interrupted(self, after: int, before: int) -> bool:

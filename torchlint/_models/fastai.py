@@ -7,7 +7,6 @@ from torchlint._engine.machine import Machine
 from torchlint._engine.values import Arguments, Obj, Value, only
 from torchlint._models.events import ZeroGrad
 from torchlint._models.hooks import call_hook
-from torchlint._models.modules import kinds
 from torchlint._models.optimizers import Optimizers
 from torchlint._models.tensors import Tensors
 from torchlint._syntax import ir
@@ -24,15 +23,14 @@ HOOKS = {
     "epoch done": ("on_epoch_end", "after_train", "before_validate", "after_validate", "after_epoch"),
     "end": ("on_train_end", "after_fit"),
 }
+HOOK_NAMES = frozenset(name for names in HOOKS.values() for name in names)
 
 
 class Fastai:
     def __init__(self, machine: Machine, tensors: Tensors, optimizers: Optimizers) -> None:
         self.m, self._tensors, self._optimizers = machine, tensors, optimizers
 
-    def drive(self, callback: Obj, node: ir.Node) -> frozenset[str]:
-        if CALLBACK not in kinds(callback):
-            return frozenset()
+    def drive(self, callback: Obj, node: ir.Node) -> None:
         m = self.m
         given = only(callback.attrs.get("learn"))
         learner = given if isinstance(given, Obj) else m.unknown(node)
@@ -67,4 +65,3 @@ class Fastai:
         fire("start")
         m.loops.repeat(node, epoch)
         fire("end")
-        return frozenset(name for names in HOOKS.values() for name in names)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from torchlint._engine.containers import flatten
-from torchlint._engine.events import Operation
+from torchlint._engine.events import Event, Operation, Store
 from torchlint._engine.machine import Machine
 from torchlint._engine.values import NONE, Arguments, Dict, Obj, Record, Seq, Value, objects
-from torchlint._models import naming, tables
+from torchlint._models import fastai, lightning, naming, tables
 from torchlint._models.accelerate import ACCELERATOR, FABRIC, Launchers
 from torchlint._models.contexts import Contexts
-from torchlint._models.events import Move, Save
+from torchlint._models.events import Backward, Move, Save, Step
 from torchlint._models.fastai import Fastai
 from torchlint._models.lightning import LIGHTNING_MODULE, TRAINER, Lightning
-from torchlint._models.modules import MEMBERS, MOVES, Modules
+from torchlint._models.modules import MEMBERS, MOVES, Modules, kinds
 from torchlint._models.optimizers import GROUPS, Optimizers
 from torchlint._models.tables import MODULE, OPTIMIZER, PARAMETER, SCALER, SCHEDULER, TENSOR
 from torchlint._models.tensors import Tensors, View, is_tensor, is_weight, root
@@ -162,10 +162,11 @@ class TorchLibrary:
 
     def store_item(self, obj: Obj, key: Value, value: Value, node: ir.Node) -> bool:
         if MEMBERS in obj.attrs:
+            self.m.attributes.release(obj, self.m.containers.load(obj.attrs[MEMBERS], key, node))
             self.m.attributes.hold(obj, value)
         if not is_tensor(obj):
             return False
-        self._tensors.write(obj, "setitem", flatten([value]), node)
+        self._tensors.write(self._tensors.index(obj, key, node), "setitem", flatten([value]), node)
         return True
 
     def update(self, obj: Obj, operator: str, operand: Value, node: ir.Node) -> bool:
@@ -192,8 +193,17 @@ class TorchLibrary:
     def copied(self, original: Obj, duplicate: Obj, deep: bool, node: ir.Node) -> None:
         self._modules.copied(original, duplicate, deep, node)
 
-    def stored(self, contents: tuple[Value, ...]) -> None:
-        self.m.changes += any(isinstance(obj, View) and is_weight(obj) for _, obj in objects(contents))
+    def is_worth_repeating(self, store: Store) -> bool:
+        if any(isinstance(obj, View) and is_weight(obj) for _, obj in objects(store.contents)):
+            return True
+        if store.frame.loop is None or store.slot not in store.frame.arguments or store.previous is None:
+            return False
+        # A helper assigns to a parameter that held an initial or a detached state.
+        held = [obj.origin.name for _, obj in objects(flatten([store.previous])) if obj.origin is not None]
+        return any(name in tables.INITIAL_VALUES or name == "detach" for name in held)
+
+    def is_training(self, event: Event) -> bool:
+        return isinstance(event, Backward | Step)
 
     def is_instance(self, obj: Obj, type_name: str) -> bool | None:
         if type_name == "torch.Tensor":
@@ -211,5 +221,10 @@ class TorchLibrary:
     def enter(self, manager: Obj, node: ir.Node) -> bool:
         return self._contexts.enter(manager, node)
 
-    def drive(self, instance: Obj, node: ir.Node) -> frozenset[str]:
-        return self._lightning.drive(instance, node) | self._fastai.drive(instance, node)
+    def hooks(self, instance: Obj) -> frozenset[str]:
+        if kinds(instance) & {LIGHTNING_MODULE, lightning.CALLBACK}:
+            return frozenset(lightning.HOOK_ORDER)
+        return fastai.HOOK_NAMES if fastai.CALLBACK in kinds(instance) else frozenset()
+
+    def drive(self, instance: Obj, node: ir.Node) -> None:
+        (self._fastai if fastai.CALLBACK in kinds(instance) else self._lightning).drive(instance, node)

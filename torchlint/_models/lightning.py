@@ -53,16 +53,13 @@ class Lightning:
     def __init__(self, machine: Machine, tensors: Tensors, optimizers: Optimizers, contexts: Contexts) -> None:
         self.m, self._tensors, self._optimizers, self._contexts = machine, tensors, optimizers, contexts
 
-    def drive(self, instance: Obj, node: ir.Node) -> frozenset[str]:
+    def drive(self, instance: Obj, node: ir.Node) -> None:
         """Trains a module, or runs a callback, under a Trainer that is out of sight."""
         m = self.m
         if LIGHTNING_MODULE in kinds(instance):
             self._fit(_Fit(m.unknown(node), instance, [], m.unknown(node), node))
-        elif CALLBACK in kinds(instance):
-            self._fit(_Fit(m.unknown(node), m.unknown(node), [instance], FALSE, node))
         else:
-            return frozenset()
-        return frozenset(HOOK_ORDER)
+            self._fit(_Fit(m.unknown(node), m.unknown(node), [instance], FALSE, node))
 
     def method(self, obj: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
         m, first = self.m, arguments.get(0, "model")

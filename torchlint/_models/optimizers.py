@@ -150,11 +150,12 @@ class Optimizers:
         if not self._is_optimizer(obj) and (given or obj.cls or MODULE in obj.roles or not self._follows_backward()):
             return None
         result: Value = NONE
-        for when, closure in options(first, m.guard):
-            if isinstance(closure, Function | Partial):
-                with m.only_if(when):
-                    result = m.calls.call(closure, Arguments(), node)
-        self.step(obj, node)
+        for _ in range(2 if obj.kind == "torch.optim.LBFGS" and first is not None else 1):  # it searches as it goes
+            for when, closure in options(first, m.guard):
+                if isinstance(closure, Function | Partial):
+                    with m.only_if(when):
+                        result = m.calls.call(closure, Arguments(), node)
+            self.step(obj, node)
         return result
 
     def step(self, optimizer: Obj, node: ir.Node, by: str | None = None) -> None:

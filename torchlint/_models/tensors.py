@@ -109,6 +109,12 @@ class Tensors:
         return result
 
     def write(self, target: Obj, name: str, sources: tuple[Value, ...], node: ir.Node) -> None:
+        origin = target.origin
+        if origin is not None and origin.name == "index" and not isinstance(target, View):
+            # Code that writes to `weight[i]` takes it for a view, and so `i` for a number.
+            indexed, key = origin.arguments.positional
+            if isinstance(indexed, Obj) and not any(is_tensor(index) for _, index in objects(key)):
+                target = self.index(indexed, key, node)
         self.m.emit(Write(sources, target, name), node)
         self.m.changes += is_weight(target)
 
@@ -236,7 +242,10 @@ class Tensors:
             return None
         if not _is_plain_index(key):
             return self.operate("index", Arguments([obj, key]), node)
-        view = self.view(obj, "index", node, Arguments([key]))
+        return self.index(obj, key, node)
+
+    def index(self, tensor: Obj, key: Value, node: ir.Node) -> View:
+        view = self.view(tensor, "index", node, Arguments([key]))
         view.key = key
         bounds = [constant(item.value, 0) for item in key.items] if isinstance(key, Seq) else [constant(key)]
         if bounds in ([None] * 3, [...]):
@@ -259,7 +268,8 @@ class Tensors:
         if name in tables.VIEW_FUNCTIONS and first is not None:
 
             def action(tensor: Value) -> Value:
-                if not isinstance(tensor, Obj) or isinstance(tensor, Seq):
+                sizes = name.endswith("Tensor") and not (isinstance(tensor, Obj) and is_tensor(tensor))
+                if sizes or not isinstance(tensor, Obj) or isinstance(tensor, Seq):
                     return self.operate("tensor", arguments, node)
                 view = self.view(tensor, tables.VIEW_FUNCTIONS[name], node)
                 if constant(arguments.keywords.get("requires_grad")):
