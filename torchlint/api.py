@@ -40,6 +40,7 @@ from torchlint._facts.places import (
     Located,
     call_chain,
     callee,
+    dotted_name,
     given,
     in_one_pass,
     pass_of,
@@ -78,4 +79,4 @@ from torchlint._models.modules import option
 from torchlint._models.tensors import View, is_weight, root, views
 from torchlint._rule import Note, Report, Rule
 
-__all__ = ['ALWAYS', 'FRAMEWORK_REGION', 'NEVER', 'REPRESENTATIVE', 'Autocast', 'Backward', 'BuildOptimizer', 'Call', 'Change', 'ClearAutocastCache', 'Computation', 'Confidence', 'Count', 'Counter', 'Dict', 'Discard', 'Enter', 'Event', 'Forward', 'Frame', 'Freeze', 'Gap', 'Guard', 'Iterate', 'Located', 'Loop', 'Move', 'Note', 'Obj', 'Operation', 'Pass', 'Read', 'Rebind', 'Recall', 'Recur', 'Remove', 'Report', 'Return', 'Rule', 'Save', 'Seq', 'SetMode', 'Share', 'Step', 'Store', 'Trace', 'Use', 'Value', 'View', 'Write', 'ZeroGrad', 'any_of', 'autocast_regions', 'call_chain', 'callee', 'constant', 'extent', 'given', 'grad_enabled', 'in_one_pass', 'is_detached', 'is_weight', 'listed', 'names_in', 'objects', 'option', 'options', 'part_of', 'pass_of', 'passes', 'root', 'route', 'row', 'seen_from', 'shared_loops', 'site', 'sources', 'subject', 'tables', 'text', 'uses_autocast_cache', 'views', 'weights_used']
+__all__ = ['ALWAYS', 'FRAMEWORK_REGION', 'NEVER', 'REPRESENTATIVE', 'Autocast', 'Backward', 'BuildOptimizer', 'Call', 'Change', 'ClearAutocastCache', 'Computation', 'Confidence', 'Count', 'Counter', 'Dict', 'Discard', 'Enter', 'Event', 'Forward', 'Frame', 'Freeze', 'Gap', 'Guard', 'Iterate', 'Located', 'Loop', 'Move', 'Note', 'Obj', 'Operation', 'Pass', 'Read', 'Rebind', 'Recall', 'Recur', 'Remove', 'Report', 'Return', 'Rule', 'Save', 'Seq', 'SetMode', 'Share', 'Step', 'Store', 'Trace', 'Use', 'Value', 'View', 'Write', 'ZeroGrad', 'any_of', 'autocast_regions', 'call_chain', 'callee', 'constant', 'dotted_name', 'extent', 'given', 'grad_enabled', 'in_one_pass', 'is_detached', 'is_weight', 'listed', 'names_in', 'objects', 'option', 'options', 'part_of', 'pass_of', 'passes', 'root', 'route', 'row', 'seen_from', 'shared_loops', 'site', 'sources', 'subject', 'tables', 'text', 'uses_autocast_cache', 'views', 'weights_used']

@@ -41,6 +41,8 @@ from torchlint.api import (
     View,
     Write,
     any_of,
+    callee,
+    dotted_name,
     extent,
     is_detached,
     is_weight,
@@ -66,6 +68,7 @@ COMPARING = frozenset(
 MIXING = frozenset("add add_ lerp lerp_".split())
 RESTORING = frozenset("copy_ load_state_dict setitem".split())
 SCALING = frozenset("mul truediv div neg".split())
+TRAINING = re.compile(r"train|fit|step|learn|epoch|tune|optimi|adapt|update", re.IGNORECASE)
 EARLIER = re.compile(r"old|prev|init|before|best|backup|orig|snapshot|last|start|saved|anchor", re.IGNORECASE)
 
 Use = Literal["compared", "restored", "recorded", "read"]
@@ -386,8 +389,10 @@ class _Search:
 
 
 def _may_train(call: Call) -> bool:
-    """A method that is called with nothing, such as `model.tie_weights()`, is given no data to train on."""
-    return bool(call.arguments.values()) or call.name in ("fit", "train", "step")
+    """Whether a call that is out of sight looks like training, and not like setting up or converting."""
+    given_optimizer = any(tables.OPTIMIZER in obj.roles for _, obj in objects(call.operands))
+    sets_mode = call.name == "train" and not call.arguments.values()
+    return given_optimizer or (not sets_mode and bool(TRAINING.search(call.name or dotted_name(callee(call)) or "")))
 
 
 def _polls(alias: Obj, write: Event, read: Event) -> bool:

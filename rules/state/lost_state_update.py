@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from torchlint.api import (
@@ -25,6 +26,7 @@ from torchlint.api import (
     View,
     callee,
     constant,
+    dotted_name,
     given,
     is_detached,
     objects,
@@ -168,14 +170,21 @@ class _TwoPasses:
         #: The parts of the state that the second pass gets unchanged.
         self.stuck = {o for o in origins & _origins(before.state) if o is None or current not in passes(o.loop)}
         self.wholly_stuck = self.stuck == origins
-        self.inputs = sources(after.inputs, self.loop.time)
         self.produced = {obj for _, obj in objects(before.new_state)}
-        within = (other for other in others if pass_of(other.event, self.loop) is current)
-        self.carried_by_inner_loop = any(self.produced & sources([o.state], self.loop.time) for o in within)
+        self.others = others
+
+    @cached_property
+    def inputs(self) -> set[Obj]:
+        return sources(self.after.inputs, self.loop.time)
+
+    @cached_property
+    def carried_by_inner_loop(self) -> bool:
+        within = (other for other in self.others if pass_of(other.event, self.loop) is self.current)
+        return any(self.produced & sources([other.state], self.loop.time) for other in within)
 
     def judge(self) -> Report | None:
         event = self.before.event
-        if not self.stuck or self.loop.frame.scope is None or not self.trace.possible(event.guard & self.after.event.guard):
+        if not self.stuck or self.loop.frame.scope is None or not event.guard & self.after.event.guard:
             return None
         is_cell = isinstance(event, Recur) and getattr(tables.LAYERS.get(event.forward.name), "recurrent", "") == "cell"
         if not self.wholly_stuck:
@@ -300,7 +309,8 @@ def _unused_results(trace: Trace, reported: set[Loop]) -> Iterator[Report]:
 
 def _is_ignored_successor(trace: Trace, state: Store, result: Store, current: Pass) -> bool:
     new, old = ({obj for _, obj in objects(store.value)} for store in (result, state))
-    if not old or not old <= sources([result.value], current.loop.time) or text(callee(given(state))) != text(callee(given(result))):
+    same_callee = (dotted_name(callee(given(state))) or 0) == dotted_name(callee(given(result)))
+    if not old or not same_callee or not old <= sources([result.value], current.loop.time):
         return False
     later = trace.between(Store, result.time)
     fed_back = any(s.loop is current and s.node is result.node and s.slot != result.slot and s.previous for s in trace.of(Store))

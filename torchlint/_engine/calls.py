@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from torchlint._engine.machine import Machine
 
 MAX_RECURSION = 2
+#: Followed whatever their size, since an object means little without them.
+ESSENTIAL = frozenset({"__init__", "forward"})
 #: The role of an instance that may belong to a subclass, and so may have other hooks than its class.
 MAY_BE_SUBCLASS = "may be a subclass"
 
@@ -138,26 +140,30 @@ class Calls:
         return m.compute(Call(flatten(values), name, arguments, callee, receiver), node)
 
     def inline(self, function: Function, arguments: Arguments, node: ir.Node) -> Value:
-        m, definition = self.m, function.node
-        trains = definition in function.module.training_functions(m.library.landmarks)
-        recursion = sum(frame.function is not None and frame.function.node is definition for frame in m.frame.stack())
-        limit = None
-        if recursion < MAX_RECURSION and not self._is_placeholder(function, arguments):
-            limit = m.budget.grant(trains, m.frame.generous, m.frame.depth)
-        if limit is None:
-            return self._not_followed(function, arguments, node)
-        if definition.summary.yields:
-            return Generator(lambda consume: self._resume(function, arguments, node, consume))
-        return self.run(function, arguments, node, limit, generous=trains)
+        if not function.node.summary.yields:
+            return self._follow(function, arguments, node)
 
-    def _resume(self, function: Function, arguments: Arguments, node: ir.Node, consume: Callable[[Value], None]) -> None:
-        m = self.m
-        trains = function.node in function.module.training_functions(m.library.landmarks)
-        limit = m.budget.grant(trains, m.frame.generous, m.frame.depth)
-        if limit is None:
-            consume(self._not_followed(function, arguments, node))
-        else:
-            self.run(function, arguments, node, limit, trains, consume)
+        def resume(consume: Callable[[Value], None]) -> None:
+            self._follow(function, arguments, node, consume)
+
+        return Generator(resume)
+
+    def _follow(
+        self, function: Function, arguments: Arguments, node: ir.Node, on_yield: Callable[[Value], None] | None = None
+    ) -> Value:
+        m, definition, module = self.m, function.node, function.module
+        trains = definition in module.functions_mentioning(m.library.landmarks)
+        recursion = sum(frame.function is not None and frame.function.node is definition for frame in m.frame.stack())
+        if recursion < MAX_RECURSION and not self._is_placeholder(function, arguments):
+            wanted = m.frame.scope is None or definition.name in ESSENTIAL
+            plain = not wanted and definition not in module.functions_mentioning(m.library.vocabulary)
+            limit = m.budget.grant(trains, definition.summary.size * plain, m.frame.generous or m.frame.scope is None, m.frame.depth)
+            if limit is not None:
+                return self._run(function, arguments, node, limit, trains, on_yield)
+        result = self._not_followed(function, arguments, node)
+        if on_yield is not None:
+            m.loops.iterate(result, node, on_yield)
+        return result
 
     def _not_followed(self, function: Function, arguments: Arguments, node: ir.Node) -> Value:
         receiver = arguments.get(0) if function.owner is not None else None
@@ -173,21 +179,21 @@ class Calls:
             return True
         return not body and isinstance(receiver, Obj) and MAY_BE_SUBCLASS in receiver.roles
 
-    def run(
+    def _run(
         self,
         function: Function,
         arguments: Arguments,
         node: ir.Node,
         limit: int,
         generous: bool,
-        on_yield: Callable[[Value], None] | None = None,
+        on_yield: Callable[[Value], None] | None,
     ) -> Value:
         m, caller, definition = self.m, self.m.frame, function.node
         entry, outer_limit, raised, refusals = m.guard, m.budget.limit, len(m.raised), m.budget.refusals
         # A frame without a scope is the unseen caller of a root.
         is_root = caller.scope is None and m.time >= 0
         frame = Frame(function.module, None, function, caller, None if is_root else node, m.loop, caller.depth + 1)
-        frame.on_yield, frame.generous = on_yield, generous or is_root
+        frame.on_yield, frame.generous = on_yield, generous or is_root or (caller.generous and definition.name == "__init__" == caller.name)
         frame.arguments = self._bind(function, arguments, node)
         frame.scope = Scope(entry, function.closure, {**frame.arguments})
         m.frame, m.budget.limit = frame, outer_limit if is_root else limit

@@ -24,7 +24,6 @@ from torchlint._engine.values import (
     Seq,
     Test,
     Value,
-    objects,
     only,
     options,
 )
@@ -57,16 +56,18 @@ def shape(value: Value | None, depth: int = SHAPE_DEPTH) -> Hashable:
     return value
 
 
-def about_a_representative(value: Value, depth: int = 6) -> bool:
-    for _, obj in objects(value):
-        if REPRESENTATIVE in obj.roles:
-            return True
-        sources: list[Value | None] = [obj.owner, obj.key, *(obj.origin.operands or obj.origin.arguments.positional if obj.origin else ())]
-        if isinstance(obj.origin, Call):
-            sources.append(obj.origin.receiver)
-        if depth and any(about_a_representative(source, depth - 1) for source in sources[:6] if source):
-            return True
-    return False
+def about_a_representative(value: Value, depth: int = 4) -> bool:
+    """Whether a test of this value, such as `"bias" in name`, tells some members of a collection from others."""
+    obj = only(value)
+    if not isinstance(obj, Obj):
+        return False
+    if REPRESENTATIVE in obj.roles:
+        return True
+    sources = [obj.owner, obj.key]
+    if obj.origin is not None and obj.origin.name != "sum":
+        sources += (obj.origin.operands or obj.origin.arguments.positional)[:3]
+        sources.append(obj.origin.receiver if isinstance(obj.origin, Call) else None)
+    return depth > 0 and any(about_a_representative(source, depth - 1) for source in sources if source is not None)
 
 
 class Conditions:

@@ -122,7 +122,10 @@ class Loops:
         changes, repeating, done = m.changes, m.loop is not None and m.loop.repeats, 0
         for position, item in enumerate(items):
             later = item.stands_for is Count.LATER
-            if later and done and (repeating or m.changes == changes or m.budget.spent):
+            if later and done and (repeating or m.changes == changes):
+                continue
+            if later and done and m.budget.spent:
+                m.budget.refusals += 1
                 continue
             if done >= MAX_UNROLLED or (done and m.budget.steps > m.budget.ceiling):
                 m.calls.unknown("the rest of a loop", Arguments([rest.value for rest in items[position:]]), node)
@@ -151,7 +154,7 @@ class Loops:
 
         def consume(member: Value) -> None:
             nonlocal going
-            inner = (m.frame, m.loop, m.guard, m.budget.limit)
+            inner, left = (m.frame, m.loop, m.guard), m.budget.limit - m.budget.steps
             inside = m.guard = m.guard & going
             if inside is not NEVER:
                 if m.loop is loop.outer:
@@ -160,7 +163,8 @@ class Loops:
                 body(member)
                 going -= inside - (m.guard | exits.continued)
                 exits.continued = NEVER
-            m.frame, m.loop, m.guard, m.budget.limit = inner
+            m.frame, m.loop, m.guard = inner
+            m.budget.limit = m.budget.steps + left
 
         generator.run(consume)
         m.guard, frame.exits = going, outer_exits

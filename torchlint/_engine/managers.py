@@ -52,14 +52,15 @@ class Managers:
 
         def consume(entered: Value) -> None:
             nonlocal yielded, after
-            inner = (m.frame, m.guard, m.budget.limit)
+            inner, left = (m.frame, m.guard), m.budget.limit - m.budget.steps
             m.frame, m.budget.limit = frame, limit
             inside = m.guard = m.guard - yielded
             if inside is not NEVER:
                 yielded |= inside
                 body(entered)
                 after |= m.guard
-            m.frame, m.guard, m.budget.limit = inner
+            m.frame, m.guard = inner
+            m.budget.limit = m.budget.steps + left
 
         generator.run(consume)
         m.guard = entry

@@ -69,7 +69,7 @@ class ProjectModule:
         self.is_package = is_folder or path.name == "__init__.py"
         self.error: UnreadableSource | None = None
         self._content = "" if is_folder else content
-        self._training: frozenset[ir.FunctionDef] | None = None
+        self._mentioning: dict[frozenset[str], frozenset[ir.FunctionDef]] = {}
 
     @cached_property
     def source(self) -> Source:
@@ -83,20 +83,22 @@ class ProjectModule:
     def bindings(self) -> dict[str, list[ir.Stmt]]:
         return bindings(self.source.module.body)
 
-    def mentions(self, landmarks: frozenset[str]) -> bool:
-        return bool(self.training_functions(landmarks) or landmarks & self.source.module.summary.names)
+    def mentions(self, names: frozenset[str]) -> bool:
+        return bool(self.functions_mentioning(names) or names & self.source.module.summary.names)
 
-    def training_functions(self, landmarks: frozenset[str]) -> frozenset[ir.FunctionDef]:
-        """The functions that mention a landmark, or the name of such a function of this module."""
-        if self._training is None:
+    def functions_mentioning(self, names: frozenset[str]) -> frozenset[ir.FunctionDef]:
+        """The functions that mention one of the names, or the name of such a function of this module."""
+        if names not in self._mentioning:
+            tree = self.source.module
+            classes = {method: s.name for s in tree.body if isinstance(s, ir.ClassDef) for method in s.body}
             found: set[ir.FunctionDef] = set()
-            names = landmarks
-            while names:
-                new = [f for f in self.source.module.functions if f not in found and names & f.summary.names]
+            wanted = names
+            while wanted:
+                new = [f for f in tree.functions if f not in found and not wanted.isdisjoint(f.summary.names)]
                 found.update(new)
-                names = frozenset(f.name for f in new) - {"__init__"}
-            self._training = frozenset(found)
-        return self._training
+                wanted = frozenset(classes.get(f, "") if f.name == "__init__" else f.name for f in new)
+            self._mentioning[names] = frozenset(found)
+        return self._mentioning[names]
 
 
 class Project:

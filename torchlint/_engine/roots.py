@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from torchlint._engine.budget import DEEP, GLANCE, SHALLOW, Depth
 from torchlint._engine.calls import MAY_BE_SUBCLASS
 from torchlint._engine.classes import Class, decorator_names
 from torchlint._engine.containers import flatten
@@ -60,7 +61,8 @@ class Roots:
         self.m = machine
         self._inspect = inspect
         self._module = machine.frame.module
-        self._training = self._module.training_functions(machine.library.landmarks)
+        self._training = self._module.functions_mentioning(machine.library.landmarks)
+        self._of_interest = self._module.functions_mentioning(machine.library.vocabulary)
         #: Starts that were given up because their conditions or their nesting outgrew the limits.
         self.abandoned = 0
 
@@ -68,7 +70,7 @@ class Roots:
         m, tree = self.m, self._module.source.module
         definitions = [s for s in top_level(tree.body) if isinstance(s, ir.FunctionDef | ir.ClassDef)]
         if any(not isinstance(s, ir.FunctionDef | ir.ClassDef | ir.Import) for s in tree.body):
-            self._start("script", tree.summary.size, False, self._run_script)
+            self._start("script", tree.summary.size, False, self._run_script, SHALLOW)
         mentioned = {name for f in tree.functions for name in f.summary.names if name != f.name}
         for definition in sorted(definitions, key=lambda d: d.name in mentioned):
             self._run_definition(definition, None)
@@ -89,30 +91,35 @@ class Roots:
                         scope.variables[statement.alias] = m.names.imported(statement, self._module)
         return scope
 
-    def _start(self, kind: Kind, size: int, has_caller: bool, play: Callable[[], object]) -> None:
+    def _start(self, kind: Kind, size: int, has_caller: bool, play: Callable[[], object], depth: Depth) -> None:
         """Takes a shallow look first, and a deep one only where training turns up."""
-        if not self._look(kind, size, has_caller, play, deep=False):
-            self._look(kind, size, has_caller, play, deep=True)
+        if not self._look(kind, size, has_caller, play, depth):
+            self._look(kind, size, has_caller, play, DEEP)
 
     def _look(
-        self, kind: Kind, size: int, has_caller: bool, play: Callable[[], object], deep: bool, cut_short: bool = False
+        self, kind: Kind, size: int, has_caller: bool, play: Callable[[], object], depth: Depth, cut_short: bool = False, final: bool = False
     ) -> bool:
         """False if the look was too shallow. `cut_short` says that calls were passed over before it began."""
         m, budget = self.m, self.m.budget
         refusals, training_refusals, before = budget.refusals, budget.training_refusals, len(m.events)
+        covered = set(m.calls.covered)
         try:
             with m.trial():
-                budget.start(size, deep)
+                budget.start(size, depth)
                 play()
-                if not deep and (cut_short or budget.refusals > refusals):
+                if depth is not DEEP and not final and (cut_short or budget.refusals > refusals):
                     if budget.training_refusals > training_refusals or any(map(m.library.is_training, m.events[before:])):
+                        m.calls.covered &= covered
                         return False
                 if len(m.events) > before:
                     self._inspect(Run(kind, m.events, m.raised, has_caller))
         except (TooComplex, RecursionError):
             self.abandoned += 1
-            m.calls.covered.clear()
+            m.calls.covered &= covered
         return True
+
+    def _first_depth(self, *definitions: ir.FunctionDef) -> Depth:
+        return GLANCE if self._of_interest.isdisjoint(definitions) else SHALLOW
 
     def _run_script(self) -> None:
         self.m.frame = Frame(self._module, Scope(ALWAYS), generous=True)
@@ -127,7 +134,7 @@ class Roots:
         if isinstance(definition, ir.FunctionDef):
             arguments = partial(unknown_arguments, m, definition, self._module)
             called = definition in m.calls.called
-            self._start("function", definition.summary.size, called, lambda: self._call(value, definition, arguments()))
+            self._start("function", definition.summary.size, called, lambda: self._call(value, definition, arguments()), self._first_depth(definition))
         elif isinstance(value, Class):
             self._run_class(value)
 
@@ -184,7 +191,7 @@ class Roots:
         """Runs each method on one constructed object. Returns those that need a deep look."""
         m, refusals = self.m, self.m.budget.refusals
         size = sum(definition.summary.size for definition in own)
-        m.budget.start(min(size, MAX_CONSTRUCTOR_SIZE), deep)
+        m.budget.start(min(size, MAX_CONSTRUCTOR_SIZE), DEEP if deep else self._first_depth(*own))
         instance = self._construct(cls)
         cut_short = m.budget.refusals > refusals
         self._inspect(Run("method", m.events, m.raised, False))
@@ -195,25 +202,27 @@ class Roots:
             if definition is None:
                 driven = not deep and any(d in m.calls.covered for d in own if d.name in hooks and d in self._training)
                 drive = partial(m.library.drive, instance, cls.node)
-                done = not hooks or driven or self._look("hooks", size, False, drive, deep, cut_short)
+                done = not hooks or driven or self._look("hooks", size, False, drive, DEEP if deep else SHALLOW, cut_short)
             elif name in hooks or (definition in m.calls.covered and definition in own and not deep):
                 done = True
             else:
                 play, called = partial(self._run_method, cls, instance, name), definition in m.calls.called
                 # An inherited method gets its deep look in the class that defines it.
-                done = self._look("method", definition.summary.size, called, play, deep, cut_short) or definition not in own
+                depth = DEEP if deep else self._first_depth(definition) if definition in own else SHALLOW
+                done = self._look("method", definition.summary.size, called, play, depth, cut_short, definition not in own)
             if not done:
                 postponed.append(name)
         return postponed
 
     def _inherited_entries(self, cls: Class, used: set[str]) -> Iterator[ir.FunctionDef]:
-        """The inherited methods that train and call back into this class."""
-        landmarks = self.m.library.landmarks
-        for name, method in cls.methods.items():
+        """The inherited methods that handle weights, and leave the training to this class."""
+        library = self.m.library
+        for name, method in cls.methods.items() if self._training else ():
             if name not in cls.bindings and name not in used:
                 reached = self._reached(cls, name)
-                trains = any(cls.methods[other].summary.names & landmarks for other in reached)
-                if trains and not reached.isdisjoint(cls.bindings):
+                inherited = (cls.methods[other].summary.names for other in reached - cls.bindings.keys())
+                handles_weights = any(names & (library.vocabulary - library.landmarks) for names in inherited)
+                if handles_weights and any(cls.methods[other] in self._training for other in reached & cls.bindings.keys()):
                     yield method
 
     @staticmethod

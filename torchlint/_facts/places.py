@@ -60,6 +60,15 @@ def text(located: Located) -> str:
     return words if len(words) <= MAX_TEXT else words[: MAX_TEXT - 3] + "..."
 
 
+def dotted_name(located: Located) -> str | None:
+    """`self.model` for that expression, and None for one that is no chain of names. It needs no positions."""
+    node, parts = located.node, []
+    while isinstance(node, ir.Attribute):
+        parts.append(node.name)
+        node = node.value
+    return ".".join([node.name, *reversed(parts)]) if isinstance(node, ir.Name) else None
+
+
 def row(located: Located) -> tuple[ProjectModule, int]:
     """Equal for places that start on the same line."""
     return located.frame.module, located.frame.module.source.span(located.node.id)[0].row

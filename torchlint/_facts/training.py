@@ -71,18 +71,11 @@ class Training:
         idle = {mode.module for mode in self._timeline.of(SetMode)}
         idle -= {mode.module for mode in self._timeline.of(SetMode) if mode.training}
         candidates: dict[Obj, dict[Obj, None]] = {}
-        recent: list[Backward] = []
-        stepped_since = False
-        for event in sorted([*self._timeline.of(Backward), *self._timeline.of(Step)], key=lambda e: e.time):
-            if isinstance(event, Backward):
-                recent = [event] if stepped_since else [*recent, event]
-                stepped_since = False
-                continue
-            stepped_since = True
-            if isinstance(event, Step) and not all(_is_resolved(t) for _, t in objects(event.parameters)):
-                for use in (use for backward in recent if backward.accumulates for use in self._graph.uses(backward)):
+        for step in self._timeline.of(Step):
+            if not all(_is_resolved(tensor) for _, tensor in objects(step.parameters)):
+                for use in (use for backward in self._applied_by(step) for use in self._graph.uses(backward)):
                     if not any(self._containment.within(use.weights, other) for other in resolved):
-                        candidates.setdefault(event.optimizer, {})[use.weights] = None
+                        candidates.setdefault(step.optimizer, {})[use.weights] = None
         presumed = {}
         for optimizer, own in candidates.items():
             rivals = [other for key, other in candidates.items() if key is not optimizer and not own.keys() < other.keys()]
@@ -90,6 +83,15 @@ class Training:
             active = [weights for weights in kept if idle.isdisjoint(self._containment.ancestors(weights))]
             presumed[optimizer] = active if any(MODULE in weights.roles for weights in active) else kept
         return presumed
+
+    def _applied_by(self, step: Step) -> list[Backward]:
+        """The last run of backward passes before a step, since its optimizer was last cleared."""
+        timeline = self._timeline
+        cleared = [clear for clear in timeline.between(ZeroGrad, 0, step.time) if clear.holder is step.optimizer]
+        start = max((event.time for event in (*cleared[-1:], *timeline.between(Gap, 0, step.time)[-1:])), default=0)
+        recent = [backward for backward in timeline.between(Backward, start, step.time) if backward.accumulates]
+        earlier_steps = timeline.between(Step, start, recent[-1].time) if recent else []
+        return [backward for backward in recent if not earlier_steps or backward.time > earlier_steps[-1].time]
 
     def is_known(self, event: Step | ZeroGrad) -> bool:
         """Whether anything is known or presumed about the weights that it acts on."""

@@ -34,6 +34,10 @@ def _role(kind: str) -> str | None:
 
 class TorchLibrary:
     landmarks = frozenset("backward manual_backward step zero_grad optim fit training_step".split())
+    vocabulary = landmarks | frozenset(
+        "parameters named_parameters state_dict load_state_dict Parameter weight grad autocast copy_ "
+        "RNN GRU LSTM RNNCell GRUCell LSTMCell".split()
+    )
     packages = frozenset("torch numpy lightning pytorch_lightning lightning_fabric accelerate fastai".split())
     canonical = staticmethod(naming.canonical)
     star_import = staticmethod(naming.star_import)
