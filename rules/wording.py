@@ -40,14 +40,14 @@ def weights_name(weights: Obj) -> str:
 def change_note(change: Change) -> Note:
     event = change.event
     if isinstance(event, Gap):
-        return Note(event, "training may go on between calls of these methods")
+        return Note(event, "training may go on between calls of these methods", "write")
     if isinstance(event, Call):
-        return Note(event, "may update the weights in place")
+        return Note(event, "may update the weights in place", "write")
     if isinstance(event, Step) and event.by:
-        return Note(event, f"{event.by} steps the optimizer here, which overwrites the weights in place")
+        return Note(event, f"{event.by} steps the optimizer here, which overwrites the weights in place", "write")
     if isinstance(event, Write) and event.name == "max_norm":
-        return Note(event, "with `max_norm`, a lookup rescales the weight in place")
-    return Note(event, "overwrites the values in place")
+        return Note(event, "with `max_norm`, a lookup rescales the weight in place", "write")
+    return Note(event, "overwrites the values in place", "write")
 
 
 def told(note: Note, cause: Located) -> list[Note]:

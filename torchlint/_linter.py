@@ -61,7 +61,7 @@ def lint(
         for path in paths:
             try:
                 outcome.findings += linter.findings(linter.project.module(path))
-            except Exception:
+            except BaseException:  # a rule's `sys.exit` must not pass for a clean run
                 outcome.internal_errors[path] = traceback.format_exc()
             gc.collect(0)
 
@@ -153,7 +153,13 @@ class _Linter:
         if direct and note is report.cause:
             del related[site(place)]
         finding = Finding(
-            rule.code, rule.name, report.message, report.confidence, label, (*related.values(),)[:MAX_RELATED], report.help
+            rule.code,
+            rule.name,
+            report.message,
+            report.confidence,
+            label,
+            (*related.values(),)[:MAX_RELATED],
+            report.help,
         )
         cause = report.cause.at
         return _Candidate(finding, site(cause), _label(cause, ""), frozenset(site(n.at) for n in notes))

@@ -16,10 +16,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Note:
-    """One step in the story of a bug."""
+    """One step in the story of a bug. `role` says what kind of step it is, in the rule's own terms."""
 
     at: Located
     message: str
+    role: str = ""
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,14 @@ class AliasedCheckpoint(Rule):
         yield from (_state_dict_report(trace, stale) for stale in stale_aliases(trace) if stale.is_checkpoint)
         yield from _kept_models(trace)
         for copy in self_copies(trace):
-            change = next((c for c in trace.storage.changes(copy.write.target) if copy.store.time < c.event.time < copy.write.time), None)
+            change = next(
+                (
+                    c
+                    for c in trace.storage.changes(copy.write.target)
+                    if copy.store.time < c.event.time < copy.write.time
+                ),
+                None,
+            )
             if change is not None and not copy.into_second_name:
                 yield _model_report(copy.store, change, copy.write)
 
@@ -93,7 +100,9 @@ def _state_dict_report(trace: Trace, stale: StaleAlias) -> Report:
     }[stale.use]
     remark, device = device_caveat(trace, stale.alias)
     condition = (assumption(stale.change) if stale.change else None) or stale.assumption
-    message, confidence = qualified(f"this state shares its tensors with `{owner}`, so {consequence}{remark}", condition, device)
+    message, confidence = qualified(
+        f"this state shares its tensors with `{owner}`, so {consequence}{remark}", condition, device
+    )
     help_ = "keep a copy: `copy.deepcopy(...)` of the state dict, or `.clone()` of each tensor"
     return Report(Note(stale.place, "shares storage with the weights"), message, help_, story_of(stale), confidence)
 
@@ -102,7 +111,14 @@ def _kept_models(trace: Trace) -> Iterator[Report]:
     kept = [(guard, module, store) for guard, module, store in stored_modules(trace) if store.loop is not None]
     for guard, module, store in kept:
         if store.into == "append" and outlives(store.holder, store.loop):
-            again = next((s for _, m, s in kept if m is module and s.holder is store.holder and s.time > store.time and site(s) == site(store)), None)
+            again = next(
+                (
+                    s
+                    for _, m, s in kept
+                    if m is module and s.holder is store.holder and s.time > store.time and site(s) == site(store)
+                ),
+                None,
+            )
             until = again.time if again else 0
         else:
             until = float("inf") if chosen_by_comparison(store) and outlives(module, store.loop) else 0
@@ -128,9 +144,9 @@ def _first_use(trace: Trace, store: Store, change: Change) -> Event | None:
 
 def _model_report(store: Store, change: Change, read: Event | None) -> Report:
     model = text(given(store))
-    cause = Note(given(store), "is the model itself, not a copy")
+    cause = Note(given(store), "is the model itself, not a copy", "second name")
     story = [cause, *told(change_note(change), store)]
-    story += told(Note(read, "uses the last weights, not the kept ones"), store) if read else []
+    story += told(Note(read, "uses the last weights, not the kept ones", "read"), store) if read else []
     message = f"`{text(subject(store))}` keeps `{model}` itself, so it will have the last weights and not these"
     message, confidence = qualified(message, assumption(change) or (None if read else "it is used later"))
     return Report(cause, message, f"keep a copy: `copy.deepcopy({model})`", story, confidence)

@@ -60,7 +60,9 @@ class AliasedSnapshot(Rule):
             if not stale.is_checkpoint:
                 remark, device = device_caveat(trace, stale.alias)
                 message, confidence = qualified(_consequence(stale) + remark, _condition(stale), device)
-                yield Report(Note(stale.place, "shares its storage"), message, _help(stale), story_of(stale), confidence)
+                yield Report(
+                    Note(stale.place, "shares its storage"), message, _help(stale), story_of(stale), confidence
+                )
 
 
 def _condition(stale: StaleAlias) -> str | None:

@@ -40,7 +40,9 @@ def deciding_store(trace: Trace, first: tuple[Store, ...], second: tuple[Store, 
 def has_separate_alternative(trace: Trace, store: Store) -> bool:
     """`target = deepcopy(net) if use_target else net`: sharing is one of the options, and so is meant."""
     stored = {obj for _, obj in objects(store.value)}
-    rivals = [s for s in trace.of(Store) if s.slot == store.slot and s.holder is store.holder and s.frame is store.frame]
+    rivals = [
+        s for s in trace.of(Store) if s.slot == store.slot and s.holder is store.holder and s.frame is store.frame
+    ]
     return len(stored) > 1 or any(not rival.guard & store.guard for rival in rivals)
 
 
@@ -51,7 +53,12 @@ def _names(trace: Trace, tensor: Obj) -> tuple[Store, ...] | None:
 
 def self_copies(trace: Trace) -> Iterator[SelfCopy]:
     for write in trace.of(Write):
-        if tables.PARAMETER not in root(write.target).roles or write.name not in ("load_state_dict", "copy_", "add_", "lerp_"):
+        if tables.PARAMETER not in root(write.target).roles or write.name not in (
+            "load_state_dict",
+            "copy_",
+            "add_",
+            "lerp_",
+        ):
             continue
         written = trace.names_used(write) if write.name == "load_state_dict" else _names(trace, write.target)
         for source in sorted(sources(write.operands, write.time - 40), key=lambda obj: obj.time):
@@ -66,8 +73,14 @@ def _named_beside(trace: Trace, store: Store) -> bool:
     stored = {obj for _, obj in objects(store.value)}
     if store.holder is not None:
         beside = [value for slot, value in store.holder.attrs.items() if slot not in (store.slot, ("part", store.slot))]
-        beside += [s.value for s in trace.between(Store, 0, store.time) if s.holder is store.holder and s.slot != store.slot]
+        beside += [
+            s.value for s in trace.between(Store, 0, store.time) if s.holder is store.holder and s.slot != store.slot
+        ]
     else:
         beside = [value for name, value in store.frame.arguments.items() if name != store.slot]
-        beside += [s.value for s in trace.between(Store, 0, store.time) if s.frame is store.frame and s.holder is None and s.slot != store.slot]
+        beside += [
+            s.value
+            for s in trace.between(Store, 0, store.time)
+            if s.frame is store.frame and s.holder is None and s.slot != store.slot
+        ]
     return any(obj in stored for _, obj in objects(tuple(beside)))

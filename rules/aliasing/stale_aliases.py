@@ -119,13 +119,13 @@ def device_caveat(trace: Trace, alias: Obj) -> tuple[str, str | None]:
 
 
 def story_of(stale: StaleAlias) -> list[Note]:
-    story = [Note(stale.place, "shares storage with the weights")]
+    story = [Note(stale.place, "shares storage with the weights", "alias")]
     if stale.store is not None and row(stale.store) != row(stale.place):
-        story.append(Note(stale.store, "is kept here"))
+        story.append(Note(stale.store, "is kept here", "keep"))
     if stale.change is not None and not isinstance(stale.change.event, Gap):
         story += told(change_note(stale.change), stale.place)
     if stale.read is not None:
-        story += told(Note(stale.read, "reads the new values, not the kept ones"), stale.place)
+        story += told(Note(stale.read, "reads the new values, not the kept ones", "read"), stale.place)
     return story
 
 
@@ -145,7 +145,9 @@ def outlives(holder: Obj | None, current: Pass | None) -> bool:
 
 def _first_view(alias: Obj) -> View | None:
     """The view that all further ones were taken from, if it is more than the parameter itself."""
-    return next((view for view in reversed(list(views(alias))) if view.operation not in ("parameters", "buffers")), None)
+    return next(
+        (view for view in reversed(list(views(alias))) if view.operation not in ("parameters", "buffers")), None
+    )
 
 
 def _from_state_dict(alias: Obj) -> bool:
@@ -185,7 +187,9 @@ class _Search:
             return any(step.optimizer is owner for step in self.trace.between(Step, 0, alias.time))
         return owner.kind is None and not re.search("sched|scaler", owner.name or "", re.IGNORECASE)
 
-    def _stale(self, alias: Obj, change: Change | None, read: Event | None, use: Use, assumption: str | None = None) -> StaleAlias:
+    def _stale(
+        self, alias: Obj, change: Change | None, read: Event | None, use: Use, assumption: str | None = None
+    ) -> StaleAlias:
         until = change.event.time if change else float("inf")
         alias = next((view for view in views(alias) if view.time < until), root(alias))
         stores = [store for _, store in self.storage.stores(alias) if store.time < until]
@@ -212,7 +216,9 @@ class _Search:
                     if _same_storage(one.alias, other.alias) and (stale := self._meeting(one, other, event, name)):
                         yield stale
 
-    def _sides(self, value: Value, guard: Guard, read: Event, through: frozenset[str], depth: int = 4) -> Iterator[_Side]:
+    def _sides(
+        self, value: Value, guard: Guard, read: Event, through: frozenset[str], depth: int = 4
+    ) -> Iterator[_Side]:
         for when, tensor in objects(value, guard):
             origin = root(tensor).origin
             if is_weight(tensor):
@@ -234,7 +240,9 @@ class _Search:
             stored = since is not None and (not own or self.storage.stores(own[-1]))
             if stored and since is not None and self._is_model_state(kept.alias):
                 change = self._overwrite(own[-1] if own else kept.alias, since, first, guard)
-                if change is not None and not (isinstance(change.event, Call) and (name in MIXING or not _may_train(change.event))):
+                if change is not None and not (
+                    isinstance(change.event, Call) and (name in MIXING or not _may_train(change.event))
+                ):
                     accounts.append((change.evidence == "seen", since, kept.alias, change))
         if not accounts:
             return None
@@ -262,11 +270,15 @@ class _Search:
                 if stale is not None:
                     yield stale
 
-    def _repeated(self, when: Guard, alias: Obj, store: Store, later: list[tuple[Guard, Obj, Store]]) -> StaleAlias | None:
+    def _repeated(
+        self, when: Guard, alias: Obj, store: Store, later: list[tuple[Guard, Obj, Store]]
+    ) -> StaleAlias | None:
         for also, _, again in later:
             guard = (when & also) - self._emptied(store, again.time)
             change = self._overwrite(alias, store.time, again.time, guard) if guard else None
-            if change is None or (change.evidence == "possible" and not (is_detached(alias) and site(again) == site(store))):
+            if change is None or (
+                change.evidence == "possible" and not (is_detached(alias) and site(again) == site(store))
+            ):
                 continue
             read = next((r for g, r in self.storage.reads(alias) if r.time > again.time and g & change.guard), None)
             if is_detached(alias) or (isinstance(read, Operation | Save) and site(again) == site(store)):
@@ -278,27 +290,49 @@ class _Search:
 
     def _left_in_record(self, when: Guard, alias: Obj, store: Store) -> StaleAlias | None:
         """One weight is appended to a record that lives on, and the write or the read is out of sight."""
-        if store.into != "append" or store.holder is None or not is_detached(alias) or not self._is_one_entry(alias, store):
+        if (
+            store.into != "append"
+            or store.holder is None
+            or not is_detached(alias)
+            or not self._is_one_entry(alias, store)
+        ):
             return None
         holder = store.holder
         change = self._overwrite(alias, store.time, float("inf"), when)
         if change is not None and change.evidence != "possible":
             consumed = any(store.time < r.time < change.event.time for _, r in self.storage.reads(alias))
-            read = next((r for g, r in self.storage.reads(alias) if r.time > change.event.time and g & change.guard), None)
+            read = next(
+                (r for g, r in self.storage.reads(alias) if r.time > change.event.time and g & change.guard), None
+            )
             if (consumed and read is None) or not change.guard - self._emptied(store, change.event.time):
                 return None
             if store.frame.name == "__init__" or (read is not None and _polls(alias, change.event, read)):
                 return None
-            if read is None and not (outlives(holder, change.event.loop) or holder.frame.depth <= 1 or holder.origin is None and not isinstance(holder, Seq)):
+            if read is None and not (
+                outlives(holder, change.event.loop)
+                or holder.frame.depth <= 1
+                or holder.origin is None
+                and not isinstance(holder, Seq)
+            ):
                 return None
             return self._stale(alias, change, read, "recorded", "its entries are meant as earlier values")
         from_outside = not isinstance(holder, Seq) or holder.time < 0 or outlives(holder, store.loop)
         uncalled = self.trace.kind != "script" and not self.trace.has_caller
         if change is None and uncalled and from_outside and store.frame.name != "__init__":
-            looked_after = self.trace.of(Rebind) or self.trace.training.frozen(alias, store.time) or any(not step.by for step in self.trace.of(Step))
+            looked_after = (
+                self.trace.of(Rebind)
+                or self.trace.training.frozen(alias, store.time)
+                or any(not step.by for step in self.trace.of(Step))
+            )
             if not looked_after and not (isinstance(holder, Seq) and holder.time > 0 and self.trace.kind == "function"):
                 return self._stale(alias, None, None, "recorded", "the weights are trained while the record is kept")
-        if change is not None and store.loop is not None and isinstance(change.event, Gap) and from_outside and uncalled:
+        if (
+            change is not None
+            and store.loop is not None
+            and isinstance(change.event, Gap)
+            and from_outside
+            and uncalled
+        ):
             if not self._emptied(store, float("inf")) and not self.trace.of(Rebind):
                 return self._stale(alias, change, None, "recorded")
         return None
@@ -323,7 +357,9 @@ class _Search:
             if (alias, chosen) in seen or not is_detached(alias) or alias in self.handles:
                 continue
             seen.add((alias, chosen))
-            stale = self._first_late_read(when, alias, store, chosen) or (self._unread_best(when, alias, store) if chosen else None)
+            stale = self._first_late_read(when, alias, store, chosen) or (
+                self._unread_best(when, alias, store) if chosen else None
+            )
             if stale is not None:
                 yield stale
 
@@ -370,12 +406,22 @@ class _Search:
     def _is_taken_again(self, alias: Obj, store: Store, change: Change) -> bool:
         """Code that fetches the weight anew does not think of its first view as live."""
         return any(
-            again.time > change.event.time and other.time > change.event.time and again.slot != store.slot
-            and site(other) != site(alias) and is_detached(other) and _same_storage(other, alias) and other not in self.handles
+            again.time > change.event.time
+            and other.time > change.event.time
+            and again.slot != store.slot
+            and site(other) != site(alias)
+            and is_detached(other)
+            and _same_storage(other, alias)
+            and other not in self.handles
             for _, other, again in self.kept
         ) or any(
-            read.time > change.event.time and other.time > change.event.time and is_detached(other) and _same_storage(other, alias) and alias not in views(other)
-            for _, read in self.storage.reads(alias) if not isinstance(read, Write | Rebind)
+            read.time > change.event.time
+            and other.time > change.event.time
+            and is_detached(other)
+            and _same_storage(other, alias)
+            and alias not in views(other)
+            for _, read in self.storage.reads(alias)
+            if not isinstance(read, Write | Rebind)
             for _, other in objects(read.operands)
         )
 
@@ -397,4 +443,6 @@ def _may_train(call: Call) -> bool:
 
 def _polls(alias: Obj, write: Event, read: Event) -> bool:
     """Whether a view made once is read after each write of a loop, as a live handle is."""
-    return any(pass_of(read, current.loop) is not None and current.loop.time > alias.time for current in passes(write.loop))
+    return any(
+        pass_of(read, current.loop) is not None and current.loop.time > alias.time for current in passes(write.loop)
+    )

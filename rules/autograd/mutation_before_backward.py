@@ -95,15 +95,23 @@ class MutationBeforeBackward(Rule):
             for returned in trace.of(Return):
                 uses = trace.graph.uses(returned) if _is_loss(returned) else []
                 pending = [use for use in uses if not trace.between(Backward, use.event.time, returned.time)]
-                yield from _check_graph(trace, returned, [u for u in pending if not trace.storage.in_eval_mode(u.weights, u.event)], {})
+                yield from _check_graph(
+                    trace, returned, [u for u in pending if not trace.storage.in_eval_mode(u.weights, u.event)], {}
+                )
 
 
 def _is_loss(returned: Return) -> bool:
     for _, value in objects(returned.operands):
         origin = value.origin
-        if isinstance(origin, Operation | Forward) and (origin.name in tables.REDUCTIONS or origin.name.lower().endswith(("loss", "entropy"))):
+        if isinstance(origin, Operation | Forward) and (
+            origin.name in tables.REDUCTIONS or origin.name.lower().endswith(("loss", "entropy"))
+        ):
             return True
-        if isinstance(origin, Call | Forward) and len(origin.operands) > 1 and any(o.origin for _, o in objects(origin.operands[0])):
+        if (
+            isinstance(origin, Call | Forward)
+            and len(origin.operands) > 1
+            and any(o.origin for _, o in objects(origin.operands[0]))
+        ):
             return True
     return False
 
@@ -113,13 +121,17 @@ def _is_needed(trace: Trace, backward: Backward, use: Use) -> bool:
     if backward.inputs is None:
         return True
     behind = [use, *trace.graph.uses_behind(use.event.operands, use.guard, use.event.time)]
-    return any(trace.containment.may_overlap(u.weights, wanted) for u in behind for _, wanted in objects(backward.inputs))
+    return any(
+        trace.containment.may_overlap(u.weights, wanted) for u in behind for _, wanted in objects(backward.inputs)
+    )
 
 
 def _check_graph(trace: Trace, end: Read, uses: list[Use], freed: dict[Event, Guard]) -> Iterator[Report]:
     for use in uses:
         start = use.event.time
-        if not any(trace.between(kind, start, end.time) for kind in (Step, Write, Rebind)) or trace.interrupted(start, end.time):
+        if not any(trace.between(kind, start, end.time) for kind in (Step, Write, Rebind)) or trace.interrupted(
+            start, end.time
+        ):
             continue
         if not use.seen and not in_one_pass(use.event, end):
             continue
@@ -137,7 +149,9 @@ def _writes(trace: Trace, use: Use, end: Read) -> Iterator[Change]:
             yield change._replace(guard=change.guard - trace.storage.rebound(use.weights, start, change.event.time))
     if use.layer is not None and use.layer.follows_rebinding:
         for rebind in trace.between(Rebind, start, end.time):
-            yield Change(rebind, trace.containment.overlap((use.guard, use.weights), (rebind.guard, rebind.target)), "seen")
+            yield Change(
+                rebind, trace.containment.overlap((use.guard, use.weights), (rebind.guard, rebind.target)), "seen"
+            )
 
 
 def _doubt(trace: Trace, use: Use, change: Change) -> str | bool:
@@ -148,9 +162,13 @@ def _doubt(trace: Trace, use: Use, change: Change) -> str | bool:
     if target is not None and (target.name == "bias" or (tables.BUFFER in target.roles and target is not use.weights)):
         return False
     if isinstance(use.event, Operation):
-        others = tuple(v for v in use.event.operands if all(use.weights not in (root(o), *views(o)) for _, o in objects(v)))
+        others = tuple(
+            v for v in use.event.operands if all(use.weights not in (root(o), *views(o)) for _, o in objects(v))
+        )
         by_itself = len(use.event.operands) - len(others) > 1
-        saved = use.event.name in tables.SAVES_ALWAYS or (use.event.name in tables.SAVES_FOR_OTHERS and (by_itself or trace.training.needs_gradient(others, use)))
+        saved = use.event.name in tables.SAVES_ALWAYS or (
+            use.event.name in tables.SAVES_FOR_OTHERS and (by_itself or trace.training.needs_gradient(others, use))
+        )
         return "" if saved else False
     if layer is not None and layer.saves == "never":
         return False
@@ -160,7 +178,9 @@ def _doubt(trace: Trace, use: Use, change: Change) -> str | bool:
     if layer is not None and (layer.saves == "always" or fed_by_graph):
         return ""
     if layer is not None:
-        alone = not any(u.event is not use.event and u.layer and u.weights is not use.weights for u in trace.graph.all_uses)
+        alone = not any(
+            u.event is not use.event and u.layer and u.weights is not use.weights for u in trace.graph.all_uses
+        )
         return "the model has more than this one `Linear`" if whole and alone else False
     if not whole and not fed_by_graph and target is not None and REPRESENTATIVE not in target.roles and not use.seen:
         return False
@@ -170,7 +190,9 @@ def _doubt(trace: Trace, use: Use, change: Change) -> str | bool:
 def _is_silent(event: Event) -> bool:
     if isinstance(event, Step):
         return False
-    return isinstance(event, Rebind) or any(view.operation in tables.UNTRACKED for view in views(getattr(event, "target")))
+    return isinstance(event, Rebind) or any(
+        view.operation in tables.UNTRACKED for view in views(getattr(event, "target"))
+    )
 
 
 def _has_effect(trace: Trace, use: Use, change: Change, guard: Guard) -> bool:
@@ -184,7 +206,10 @@ def _has_effect(trace: Trace, use: Use, change: Change, guard: Guard) -> bool:
         return True
     # A mask or a clamp that is applied again writes the same values.
     if isinstance(event, Write) and event.name in ("mul_", "clamp_", "masked_fill_", "clip_", "setitem", "renorm_"):
-        if any(site(w) == site(event) and root(w.target) is root(event.target) and in_one_pass(w, use.event) for w in trace.between(Write, 0, use.event.time)):
+        if any(
+            site(w) == site(event) and root(w.target) is root(event.target) and in_one_pass(w, use.event)
+            for w in trace.between(Write, 0, use.event.time)
+        ):
             return False
     behind = [use, *trace.graph.uses_behind(use.event.operands, use.guard, use.event.time)]
     steps = trace.of(Step)
@@ -193,12 +218,26 @@ def _has_effect(trace: Trace, use: Use, change: Change, guard: Guard) -> bool:
 
 def _report(use: Use, change: Change, end: Read, doubt: str | bool | None) -> Report:
     event = change.event
-    at = seen_from(event, end) if seen_from(event, end).frame is seen_from(end, event).frame and seen_from(event, use.event).frame is not event.frame else event
+    at = (
+        seen_from(event, end)
+        if seen_from(event, end).frame is seen_from(end, event).frame
+        and seen_from(event, use.event).frame is not event.frame
+        else event
+    )
     cause = Note(at, change_note(change).message)
     outcome = "the gradients will be silently wrong" if _is_silent(event) else "backward will raise"
     message = f"`{text(at)}` overwrites weights that `{text(seen_from(use.event, event))}` saved for its backward pass, so {outcome}"
     unseen_caller = "the caller backpropagates the result" if isinstance(end, Return) else None
-    message, confidence = qualified(message, assumption(change) or unseen_caller or (doubt if isinstance(doubt, str) else None))
+    message, confidence = qualified(
+        message, assumption(change) or unseen_caller or (doubt if isinstance(doubt, str) else None)
+    )
     last = "returns a loss whose graph is now broken" if isinstance(end, Return) else "needs the weights as they were"
-    story = [*told(Note(use.event, "saves the weights in the graph"), at), cause, change_note(change), *told(Note(end, last), at)]
-    return Report(cause, message, "run backward before the write, or compute the loss again after it", story, confidence)
+    story = [
+        *told(Note(use.event, "saves the weights in the graph", "forward"), at),
+        cause,
+        change_note(change),
+        *told(Note(end, last, "return" if isinstance(end, Return) else "backward"), at),
+    ]
+    return Report(
+        cause, message, "run backward before the write, or compute the loss again after it", story, confidence
+    )

@@ -85,10 +85,16 @@ class LeakedGradient(Rule):
             for owned in trace.training.owned(step):
                 pending = _pending(trace, step, (owned.guard, owned.weights))
                 for stray in pending:
-                    own = [other for other in pending if route(other.backward) != route(stray.backward) and other.guard & stray.guard]
+                    own = [
+                        other
+                        for other in pending
+                        if route(other.backward) != route(stray.backward) and other.guard & stray.guard
+                    ]
                     purpose = _other_purpose(trace, step, stray, own) if own else None
                     if purpose is not None:
-                        yield _report(step, stray, *purpose, None if owned.seen else f"`{text(subject(step))}` trains that model")
+                        yield _report(
+                            step, stray, *purpose, None if owned.seen else f"`{text(subject(step))}` trains that model"
+                        )
 
 
 class _Pending(NamedTuple):
@@ -103,16 +109,22 @@ def _pending(trace: Trace, step: Step, weights: tuple[Guard, Obj]) -> list[_Pend
     found = []
     for backward in trace.between(Backward, 0, step.time)[-LOOK_BACK:]:
         guard, uses = ~ALWAYS, []
-        applied = any_of(s.guard for s in trace.between(Step, backward.time, step.time) if s.optimizer is step.optimizer)
+        applied = any_of(
+            s.guard for s in trace.between(Step, backward.time, step.time) if s.optimizer is step.optimizer
+        )
         for when, use in trace.training.receives(backward, weights) if step.guard - applied else ():
-            if (use.seen or tables.MODULE in use.weights.roles) and (when := (when & step.guard) - applied - trace.training.cleared(use.weights, backward.time, step.time)):
+            if (use.seen or tables.MODULE in use.weights.roles) and (
+                when := (when & step.guard) - applied - trace.training.cleared(use.weights, backward.time, step.time)
+            ):
                 guard, uses = guard | when, [*uses, use]
         if guard:
             found.append(_Pending(backward, guard, uses))
     return found
 
 
-def _other_purpose(trace: Trace, step: Step, stray: _Pending, own: list[_Pending]) -> tuple[_Pending, Note, str | None] | None:
+def _other_purpose(
+    trace: Trace, step: Step, stray: _Pending, own: list[_Pending]
+) -> tuple[_Pending, Note, str | None] | None:
     """The step's own backward pass, and the sign that the stray one was for something else."""
     backward = stray.backward
     for main in reversed(own):
@@ -121,13 +133,25 @@ def _other_purpose(trace: Trace, step: Step, stray: _Pending, own: list[_Pending
         if later and (read := _probe_read(trace, stray, guard)) is not None and _input_read(trace, main, step) is None:
             return main, Note(read, "reads the gradient that it was run for"), None
         rivals = [s for s in _steps_applying(trace, backward, guard) if s.optimizer is not step.optimizer]
-        if not rivals or any(s.optimizer is not step.optimizer and s.time < step.time for s in _steps_applying(trace, main.backward, guard) if s.optimizer is not rivals[0].optimizer):
+        if not rivals or any(
+            s.optimizer is not step.optimizer and s.time < step.time
+            for s in _steps_applying(trace, main.backward, guard)
+            if s.optimizer is not rivals[0].optimizer
+        ):
             continue
         rival = rivals[0]
         if later and rival.time < main.backward.time and trace.possible(guard & rival.guard):
             return main, Note(rival, "is the step that it was run for"), None
-        if _passes_through(trace, stray, rival) and not _reaches(trace, main.backward, rival) and trace.possible(guard & rival.guard):
-            return main, Note(rival, "is the step that it was run for"), "the two networks are meant to follow their own losses"
+        if (
+            _passes_through(trace, stray, rival)
+            and not _reaches(trace, main.backward, rival)
+            and trace.possible(guard & rival.guard)
+        ):
+            return (
+                main,
+                Note(rival, "is the step that it was run for"),
+                "the two networks are meant to follow their own losses",
+            )
     return None
 
 
@@ -184,16 +208,37 @@ def _probe_read(trace: Trace, stray: _Pending, guard: Guard) -> Read | None:
         if tables.PARAMETER not in tensor.roles:
             return read
         # Perturbing some of the weights and adding up both gradients is a method of its own (FGM, AWP).
-        writes = [w for w in trace.between(Write, read.time - 1, following.time) if tables.PARAMETER in root(w.target).roles]
-        if not (writes and (when.selective or REPRESENTATIVE not in tensor.roles or any(w.guard.selective for w in writes))):
+        writes = [
+            w for w in trace.between(Write, read.time - 1, following.time) if tables.PARAMETER in root(w.target).roles
+        ]
+        if not (
+            writes and (when.selective or REPRESENTATIVE not in tensor.roles or any(w.guard.selective for w in writes))
+        ):
             return read
     return None
 
 
-def _report(step: Step, stray: _Pending, main: _Pending, sign: Note, condition: str | None, owner: str | None) -> Report:
+def _report(
+    step: Step, stray: _Pending, main: _Pending, sign: Note, condition: str | None, owner: str | None
+) -> Report:
     at = seen_from(stray.backward, step)
     cause = Note(at, "leaves gradients on the weights")
     stepping = text(step) if step.by is None else f"{step.by}'s step"
-    message, confidence = qualified(f"gradients from `{text(at)}` are still there when `{stepping}` applies those of another loss", owner or condition)
-    story = [cause, Note(stray.backward, "adds to the `.grad` of every weight in its graph"), sign, Note(main.backward, "adds the gradients that are meant for the step"), *told(Note(step, "applies both"), at)]
-    return Report(cause, message, "clear the gradients after this pass, or use `torch.autograd.grad` or `backward(inputs=...)`", story, confidence)
+    message, confidence = qualified(
+        f"gradients from `{text(at)}` are still there when `{stepping}` applies those of another loss",
+        owner or condition,
+    )
+    story = [
+        cause,
+        Note(stray.backward, "adds to the `.grad` of every weight in its graph", "stray backward"),
+        sign,
+        Note(main.backward, "adds the gradients that are meant for the step", "backward"),
+        *told(Note(step, "applies both", "step"), at),
+    ]
+    return Report(
+        cause,
+        message,
+        "clear the gradients after this pass, or use `torch.autograd.grad` or `backward(inputs=...)`",
+        story,
+        confidence,
+    )

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torchlint.api import (
     ALWAYS,
@@ -116,21 +117,31 @@ def _overlaps(trace: Trace, earlier: list[Step], later: list[Step]) -> Iterator[
 
 def _held_twice(trace: Trace) -> list[Obj]:
     """The layers and parameters that are part of several models."""
-    stored = dict.fromkeys(obj for store in trace.of(Store) if store.into == "attribute" for _, obj in objects(store.value))
-    return [obj for obj in stored if len(obj.holders) > 1 and (obj.kind in tables.LAYERS or obj.cls or tables.PARAMETER in obj.roles)]
+    stored = dict.fromkeys(
+        obj for store in trace.of(Store) if store.into == "attribute" for _, obj in objects(store.value)
+    )
+    return [
+        obj
+        for obj in stored
+        if len(obj.holders) > 1 and (obj.kind in tables.LAYERS or obj.cls or tables.PARAMETER in obj.roles)
+    ]
 
 
 class _Overlap:
     """Weights that two stepped optimizers both own. `earlier` was built first."""
 
-    def __init__(self, trace: Trace, earlier: list[Step], later: list[Step], one: Obj, other: Obj, guard: Guard) -> None:
+    def __init__(
+        self, trace: Trace, earlier: list[Step], later: list[Step], one: Obj, other: Obj, guard: Guard
+    ) -> None:
         self.trace, self.earlier, self.later = trace, earlier, later
         self.first_built, self.second_built = _built(trace, earlier[0]), _built(trace, later[0])
         self.later_is_wider = bool(trace.containment.within(one, other))
         self.same = extent(one) is extent(other)
         self.shared = one if self.later_is_wider else other
         # `filter(lambda p: p.requires_grad, ...)` leaves out what was frozen at the time.
-        frozen = trace.training.frozen(self.shared, self.first_built.time) | trace.training.frozen(self.shared, self.second_built.time)
+        frozen = trace.training.frozen(self.shared, self.first_built.time) | trace.training.frozen(
+            self.shared, self.second_built.time
+        )
         self.guard = guard - frozen
 
     def _updates(self, step: Step) -> Guard:
@@ -139,7 +150,8 @@ class _Overlap:
     def _has_gradient(self, step: Step) -> Guard:
         training = self.trace.training
         return any_of(
-            any_of(guard for guard, _ in training.receives(backward, (ALWAYS, self.shared))) - training.cleared(self.shared, backward.time, step.time)
+            any_of(guard for guard, _ in training.receives(backward, (ALWAYS, self.shared)))
+            - training.cleared(self.shared, backward.time, step.time)
             for backward in self.trace.between(Backward, 0, step.time)[-6:]
         )
 
@@ -147,13 +159,25 @@ class _Overlap:
         """The paths on which the weights are, or may have been, set to something else."""
         trace = self.trace
         writes: list[Write | Rebind] = [*trace.between(Write, after, before), *trace.between(Rebind, after, before)]
-        restored = any_of(ALWAYS if w.guard.selective else w.guard for w in writes if trace.containment.may_overlap(w.target, self.shared))
-        return restored | any_of(e.guard for e in trace.training.escapes(self.shared) if after < e.time < before and isinstance(e, Call))
+        restored = any_of(
+            ALWAYS if w.guard.selective else w.guard
+            for w in writes
+            if trace.containment.may_overlap(w.target, self.shared)
+        )
+        return restored | any_of(
+            e.guard for e in trace.training.escapes(self.shared) if after < e.time < before and isinstance(e, Call)
+        )
 
-    def _report(self, cause: BuildOptimizer | Obj, message: str, help_: str, steps: list[Note], condition: str | None = None) -> Report:
+    def _report(
+        self, cause: BuildOptimizer | Obj, message: str, help_: str, steps: list[Note], condition: str | None = None
+    ) -> Report:
         other = self.second_built if cause is self.first_built else self.first_built
-        note = Note(cause, f"takes {weights_name(self.shared)}")
-        story = [*([Note(other, "owns them too")] if other.time > 0 else []), note, *(n for step in steps for n in told(step, cause))]
+        note = Note(cause, f"takes {weights_name(self.shared)}", "optimizer")
+        story = [
+            *([Note(other, "owns them too", "other optimizer")] if other.time > 0 else []),
+            note,
+            *(n for step in steps for n in told(replace(step, role="step"), cause)),
+        ]
         message, confidence = qualified(message, condition)
         return Report(note, message, help_, story, confidence)
 
@@ -163,12 +187,20 @@ class _Overlap:
             outer = [step for step in self.earlier if pass_of(step, current.loop) is not None]
             if current.loop.time < self.first_built.time or not outer or pass_of(inner, current.loop) is not current:
                 continue
-            following = [e.time for e in (*outer, *self.trace.of(BuildOptimizer)) if e.time > inner.time and pass_of(e, current.loop) not in (None, current)]
-            guard = (self._updates(inner) & any_of(map(self._updates, outer))) - self._restored(inner.time, min(following, default=float("inf")))
+            following = [
+                e.time
+                for e in (*outer, *self.trace.of(BuildOptimizer))
+                if e.time > inner.time and pass_of(e, current.loop) not in (None, current)
+            ]
+            guard = (self._updates(inner) & any_of(map(self._updates, outer))) - self._restored(
+                inner.time, min(following, default=float("inf"))
+            )
             if self.trace.possible(guard & self._has_gradient(inner)):
                 message = f"this inner optimizer steps {weights_name(self.shared)}, which the outer one owns, so the inner loop trains the real model"
                 steps = [Note(inner, "changes them for good"), Note(outer[0], "the outer optimizer steps them too")]
-                return self._report(built, message, "adapt a `copy.deepcopy` of the model, or restore the weights afterwards", steps)
+                return self._report(
+                    built, message, "adapt a `copy.deepcopy` of the model, or restore the weights afterwards", steps
+                )
         return None
 
     def same_gradient(self) -> Report | None:
@@ -177,7 +209,11 @@ class _Overlap:
             if one.optimizer is other.optimizer:
                 continue
             renewed = any_of(backward.guard for backward in self.trace.between(Backward, one.time, other.time))
-            guard = (self._updates(one) & self._updates(other)) - renewed - self.trace.training.cleared(self.shared, one.time, other.time)
+            guard = (
+                (self._updates(one) & self._updates(other))
+                - renewed
+                - self.trace.training.cleared(self.shared, one.time, other.time)
+            )
             if self.trace.possible(guard & (self._has_gradient(one) | self._unseen_gradient(one))):
                 message = f"two optimizers own {weights_name(self.shared)}, so each gradient is applied twice"
                 notes = [Note(one, "applies the gradient"), Note(other, "applies it again")]
@@ -187,7 +223,11 @@ class _Overlap:
     def _unseen_gradient(self, step: Step) -> Guard:
         """Where the model is out of sight, so are the weights that a backward pass reaches."""
         recent = self.trace.between(Backward, 0, step.time)[-4:]
-        hidden = any(use.layer is None and isinstance(use.event, Call | Forward) for b in recent for use in self.trace.graph.uses(b))
+        hidden = any(
+            use.layer is None and isinstance(use.event, Call | Forward)
+            for b in recent
+            for use in self.trace.graph.uses(b)
+        )
         return ALWAYS if hidden and self.same else NEVER
 
     @property
@@ -203,12 +243,16 @@ class _Overlap:
             if interleaved and self.trace.possible(self._updates(one) & self._updates(other) & self._has_gradient(one)):
                 message = f"this optimizer also takes in {weights_name(self.shared)}, which another was given on its own, so both losses train them"
                 notes = [Note(other, "steps them for one loss"), Note(one, "steps them for the other")]
-                return self._report(self._wider, message, "leave them out of this optimizer's parameters", notes, "that is not intended")
+                return self._report(
+                    self._wider, message, "leave them out of this optimizer's parameters", notes, "that is not intended"
+                )
         return None
 
     def never_reset(self) -> Report | None:
         first, second = self.first_built, self.second_built
-        if not (isinstance(first, BuildOptimizer) and isinstance(second, BuildOptimizer)) or route(first) != route(second):
+        if not (isinstance(first, BuildOptimizer) and isinstance(second, BuildOptimizer)) or route(first) != route(
+            second
+        ):
             return None
         step = self.earlier[0]
         for current, following in shared_loops(first, second):
@@ -219,12 +263,28 @@ class _Overlap:
             if self._data_depends_on(current, step) and self.trace.possible(guard):
                 message = f"each pass builds a new optimizer but keeps {weights_name(self.shared)}, so it starts from the last pass's training"
                 notes = [Note(step, "changes them for good")]
-                return self._report(first, message, "start each pass from a fresh model or a `copy.deepcopy`", notes, "the passes are meant to be independent")
+                return self._report(
+                    first,
+                    message,
+                    "start each pass from a fresh model or a `copy.deepcopy`",
+                    notes,
+                    "the passes are meant to be independent",
+                )
         return None
 
     def _data_depends_on(self, current: Pass, step: Step) -> bool:
         """Tasks and folds differ in their data. Phases of one training differ in their settings."""
         element = current.members()
-        uses = [use for backward in self.trace.between(Backward, current.loop.time, step.time) for use in self.trace.graph.uses(backward)]
-        data = sources(v for use in uses if isinstance(use.event, Forward | Call) for v in use.event.operands[:1] if self.trace.containment.may_overlap(use.weights, self.shared))
+        uses = [
+            use
+            for backward in self.trace.between(Backward, current.loop.time, step.time)
+            for use in self.trace.graph.uses(backward)
+        ]
+        data = sources(
+            v
+            for use in uses
+            if isinstance(use.event, Forward | Call)
+            for v in use.event.operands[:1]
+            if self.trace.containment.may_overlap(use.weights, self.shared)
+        )
         return not element.isdisjoint(data.union(holder for obj in data for holder, _, _ in obj.holders))

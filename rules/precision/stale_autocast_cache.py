@@ -110,18 +110,37 @@ def _is_cached(trace: Trace, use: Use) -> bool:
     event = use.event
     if isinstance(event, Operation):
         # The cache is for leaves; `w.t()` is cast anew each time.
-        return event.name in tables.AUTOCAST_OPERATIONS and any(root(o) is use.weights and (o is use.weights or getattr(o, "operation", "") == "parameters") for _, o in objects(event.operands))
+        return event.name in tables.AUTOCAST_OPERATIONS and any(
+            root(o) is use.weights and (o is use.weights or getattr(o, "operation", "") == "parameters")
+            for _, o in objects(event.operands)
+        )
     if use.layer is not None and not use.layer.autocast_caches:
         return False
     if any(move.to in tables.OTHER_DTYPES for move in trace.storage.placements(use.weights, event.time)):
         return False
-    return use.seen or tables.MODULE in use.weights.roles or (isinstance(event, Call) and event.receiver is not None and tables.MODULE in event.receiver.roles and event in trace.training.forwards)
+    return (
+        use.seen
+        or tables.MODULE in use.weights.roles
+        or (
+            isinstance(event, Call)
+            and event.receiver is not None
+            and tables.MODULE in event.receiver.roles
+            and event in trace.training.forwards
+        )
+    )
 
 
 def _changes(trace: Trace, use: Use) -> list[Change]:
     changes = [c for c in trace.storage.changes(use.weights) if isinstance(c.event, Step | Write)]
-    changes += [Change(r, trace.containment.overlap((ALWAYS, use.weights), (r.guard, r.target)), "seen") for r in trace.of(Rebind)]
-    return [c for c in changes if c.guard and (isinstance(c.event, Step) or tables.BUFFER not in root(getattr(c.event, "target")).roles)]
+    changes += [
+        Change(r, trace.containment.overlap((ALWAYS, use.weights), (r.guard, r.target)), "seen")
+        for r in trace.of(Rebind)
+    ]
+    return [
+        c
+        for c in changes
+        if c.guard and (isinstance(c.event, Step) or tables.BUFFER not in root(getattr(c.event, "target")).roles)
+    ]
 
 
 def _stale_uses(trace: Trace, region: Autocast, uses: list[Use]) -> Iterator[tuple[Use, Change, Use]]:
@@ -140,7 +159,9 @@ def _stale_uses(trace: Trace, region: Autocast, uses: list[Use]) -> Iterator[tup
 
 def _is_stale(trace: Trace, region: Autocast, first: Use, change: Change, again: Use) -> bool:
     if FRAMEWORK_REGION in region.manager.roles and region.enabled is not ALWAYS:
-        looped = any(one is not other and one.loop.time > region.time for one, other in shared_loops(first.event, again.event))
+        looped = any(
+            one is not other and one.loop.time > region.time for one, other in shared_loops(first.event, again.event)
+        )
         if not looped or not isinstance(change.event, Step) or route(first.event) != route(again.event):
             return False
     guard = region.guard & change.guard
@@ -152,12 +173,18 @@ def _is_stale(trace: Trace, region: Autocast, first: Use, change: Change, again:
 
 def _report(region: Autocast, first: Use, change: Change, again: Use) -> Report:
     by_framework = FRAMEWORK_REGION in region.manager.roles
-    stale = Note(again.event, "still uses the cached copy of the old weights")
-    cause = change_note(change) if by_framework else Note(region, "caches each cast weight until this region ends")
+    stale = Note(again.event, "still uses the cached copy of the old weights", "forward")
+    cause = (
+        change_note(change)
+        if by_framework
+        else Note(region, "caches each cast weight until this region ends", "region")
+    )
     switch = None if region.enabled is ALWAYS else "autocast is enabled here"
     message = f"`{text(seen_from(again.event, change.event))}` ignores the update by `{text(seen_from(change.event, again.event))}`, because autocast reuses its first copy of the weights"
     message, confidence = qualified(message, LIGHTNING if by_framework else assumption(change) or switch)
     story = [*([] if by_framework else [cause]), *told(change_note(change), region), *told(stale, region)]
     if by_framework:
         return Report(cause, message, "call `torch.clear_autocast_cache()` after the step", story, confidence)
-    return Report(cause, message, "wrap only the forward pass in autocast, or pass `cache_enabled=False`", story, confidence)
+    return Report(
+        cause, message, "wrap only the forward pass in autocast, or pass `cache_enabled=False`", story, confidence
+    )

@@ -132,7 +132,9 @@ def _updates(trace: Trace) -> Iterator[_Update]:
 
 def _rebinds_parameter(store: Store) -> bool:
     frame = store.frame
-    return store.into == "variable" and frame.loop is not None and frame.call is not None and store.slot in frame.arguments
+    return (
+        store.into == "variable" and frame.loop is not None and frame.call is not None and store.slot in frame.arguments
+    )
 
 
 def _origins(state: Value | None, depth: int = 4) -> set[Obj | None]:
@@ -199,9 +201,18 @@ class _TwoPasses:
         in_plain_helper = dropped is not None and dropped.frame.name != "forward" and not self.carried_by_inner_loop
         varies = not self.inputs.isdisjoint(self.following.members())
         if isinstance(event, Recur):
-            if self._detached() or self._fed_back() or self._along_time() or (is_cell and not self.carried_by_inner_loop):
+            if (
+                self._detached()
+                or self._fed_back()
+                or self._along_time()
+                or (is_cell and not self.carried_by_inner_loop)
+            ):
                 return self._report(dropped)
-            return self._report(dropped, condition="the passes are parts of one sequence") if in_plain_helper and varies else None
+            return (
+                self._report(dropped, condition="the passes are parts of one sequence")
+                if in_plain_helper and varies
+                else None
+            )
         if dropped is None or not self._is_recurrence():
             return None
         stepping = in_plain_helper or (not self.carried_by_inner_loop and (self._fed_back() or self._along_time()))
@@ -212,7 +223,11 @@ class _TwoPasses:
     def _dropped(self) -> Store | None:
         """Where a helper assigns the new state to its own parameter."""
         for store in self.trace.between(Store, self.before.event.time - 1, self.after.event.time):
-            if _rebinds_parameter(store) and store.frame is not self.loop.frame and _origins(store.previous) & self.stuck:
+            if (
+                _rebinds_parameter(store)
+                and store.frame is not self.loop.frame
+                and _origins(store.previous) & self.stuck
+            ):
                 if self.produced & sources([store.value], self.loop.time):
                     return store
         return None
@@ -230,18 +245,25 @@ class _TwoPasses:
 
     def _fed_back(self) -> bool:
         event = self.before.event
-        return (event.forward.result if isinstance(event, Recur) else min(self.produced, key=lambda o: o.time, default=None)) in self.inputs or any(
-            obj.origin is not None and obj.origin.frame is event.frame and isinstance(obj.origin, Call | Forward) for obj in self.inputs
+        return (
+            event.forward.result if isinstance(event, Recur) else min(self.produced, key=lambda o: o.time, default=None)
+        ) in self.inputs or any(
+            obj.origin is not None and obj.origin.frame is event.frame and isinstance(obj.origin, Call | Forward)
+            for obj in self.inputs
         )
 
     def _prefix_grows(self) -> bool:
         """Running the whole prefix again on each pass needs no state."""
         earlier = sources(self.before.inputs, self.loop.time)
-        joins = (obj.origin for obj in self.inputs if obj.origin and obj.origin.name in ("cat", "concat", "stack", "tensor"))
+        joins = (
+            obj.origin for obj in self.inputs if obj.origin and obj.origin.name in ("cat", "concat", "stack", "tensor")
+        )
         fed_back = self._fed_back()
         return fed_back and any(
-            join.time > self.before.event.time and any(o in earlier and o.time < self.before.event.time for _, o in objects(join.operands))
-            and not isinstance(self.before.event, Store) and join.frame is self.loop.frame
+            join.time > self.before.event.time
+            and any(o in earlier and o.time < self.before.event.time for _, o in objects(join.operands))
+            and not isinstance(self.before.event, Store)
+            and join.frame is self.loop.frame
             for join in joins
         )
 
@@ -253,7 +275,11 @@ class _TwoPasses:
             key = origin.arguments.get(1) if origin is not None and origin.name == "index" else obj.key
             if isinstance(key, Seq) and key.kind == "tuple" and members & sources(item.value for item in key.items[1:]):
                 return True
-            if origin is not None and origin.name in ("split", "chunk", "unbind") and any(m.owner is obj for m in members):
+            if (
+                origin is not None
+                and origin.name in ("split", "chunk", "unbind")
+                and any(m.owner is obj for m in members)
+            ):
                 return constant(origin.arguments.get(1 if origin.name == "unbind" else 2, "dim"), 0) != 0
         return False
 
@@ -264,7 +290,9 @@ class _TwoPasses:
         if None not in self.stuck:
             inputs = {obj for _, obj in objects(update.inputs) if self.current in passes(obj.loop)}
             return self.stuck <= mixed and not mixed.isdisjoint(inputs | self.current.members())
-        calls = (obj.origin for obj in mixed if isinstance(obj.origin, Call | Forward) and obj.frame is update.event.frame)
+        calls = (
+            obj.origin for obj in mixed if isinstance(obj.origin, Call | Forward) and obj.frame is update.event.frame
+        )
         return any(value is update.state for call in calls for value in call.arguments.values())
 
     def _none_is_a_variable(self) -> bool:
@@ -275,17 +303,21 @@ class _TwoPasses:
 
     def _report(self, dropped: Store | None, part: str = "", condition: str | None = None) -> Report:
         call = seen_from(self.before.event, self.loop)
-        story = [Note(dropped, f"rebinds only the local `{dropped.slot}`")] if dropped else []
-        story.append(Note(self.before.event, "computes the new state"))
+        story = [Note(dropped, f"rebinds only the local `{dropped.slot}`", "rebind")] if dropped else []
+        story.append(Note(self.before.event, "computes the new state", "update"))
         return _report(call, self.loop, story, part, condition)
 
 
 def _report(call: Located, loop: Loop, story: list[Note], part: str = "", condition: str | None = None) -> Report:
-    cause = Note(call, "gets the same state on every pass")
-    message = f"{part}the new state from `{text(call)}` never reaches the next pass, so every step starts from the same state"
+    cause = Note(call, "gets the same state on every pass", "call")
+    message = (
+        f"{part}the new state from `{text(call)}` never reaches the next pass, so every step starts from the same state"
+    )
     message, confidence = qualified(message, condition)
     help_ = "return the new state, and assign it to the variable that the loop passes in"
-    return Report(cause, message, help_, [Note(loop, "this loop does not update the state"), cause, *story], confidence)
+    return Report(
+        cause, message, help_, [Note(loop, "this loop does not update the state", "loop"), cause, *story], confidence
+    )
 
 
 def _unused_results(trace: Trace, reported: set[Loop]) -> Iterator[Report]:
@@ -299,12 +331,22 @@ def _unused_results(trace: Trace, reported: set[Loop]) -> Iterator[Report]:
     several = [stores for stores in unpackings.values() if len(stores) > 1]
     for first, inside in itertools.combinations(several[:40], 2):
         current = inside[0].loop
-        if current is None or current.loop in reported or current.loop.time < first[0].time or first[0].frame is not inside[0].frame:
+        if (
+            current is None
+            or current.loop in reported
+            or current.loop.time < first[0].time
+            or first[0].frame is not inside[0].frame
+        ):
             continue
         for state, result in zip(first, inside, strict=True) if len(first) == len(inside) else ():
             if state.slot not in (result.slot, "_") and _is_ignored_successor(trace, state, result, current):
-                story = [Note(state, f"`{state.slot}` is set here, once"), Note(result, f"`{result.slot}` is never used")]
-                yield _report(given(result), current.loop, story, condition=f"`{result.slot}` is the next `{state.slot}`")
+                story = [
+                    Note(state, f"`{state.slot}` is set here, once"),
+                    Note(result, f"`{result.slot}` is never used"),
+                ]
+                yield _report(
+                    given(result), current.loop, story, condition=f"`{result.slot}` is the next `{state.slot}`"
+                )
 
 
 def _is_ignored_successor(trace: Trace, state: Store, result: Store, current: Pass) -> bool:
@@ -313,7 +355,9 @@ def _is_ignored_successor(trace: Trace, state: Store, result: Store, current: Pa
     if not old or not same_callee or not old <= sources([result.value], current.loop.time):
         return False
     later = trace.between(Store, result.time)
-    fed_back = any(s.loop is current and s.node is result.node and s.slot != result.slot and s.previous for s in trace.of(Store))
+    fed_back = any(
+        s.loop is current and s.node is result.node and s.slot != result.slot and s.previous for s in trace.of(Store)
+    )
     used = any(obj in new for event in trace.between(Read, result.time) for _, obj in objects(event.operands))
     kept = any(s.slot == state.slot or any(obj in new for _, obj in objects(s.contents)) for s in later)
     return fed_back and not used and not kept

@@ -82,7 +82,9 @@ class Attributes:
             m.distribute(target, node, lambda option: self.store(option, name, m.narrow(value), node))
         elif not isinstance(target, Obj):
             m.calls.unknown("setattr", Arguments([value]), node)
-        elif not self._call_setter(target, name, value, node) and not m.library.store_attribute(target, name, value, node):
+        elif not self._call_setter(target, name, value, node) and not m.library.store_attribute(
+            target, name, value, node
+        ):
             old = target.attrs.get(name) or target.attrs.get(("part", name))
             if old is None and m.guard is not target.birth and target.origin is None:
                 old = m.part(target, name, node)

@@ -41,9 +41,7 @@ READERS = frozenset(
     "print sum min max abs round float int str repr format any all pow divmod open hash bool callable issubclass".split()
 )
 READING_PACKAGES = ("logging.", "math.", "os.", "time.", "warnings.", "json.", "pickle.", "operator.", "pprint.")
-PLAIN_TYPES = {
-    f"builtins.{kind.__name__}": kind for kind in (int, float, str, bool, list, tuple, set, dict, bytes)
-}
+PLAIN_TYPES = {f"builtins.{kind.__name__}": kind for kind in (int, float, str, bool, list, tuple, set, dict, bytes)}
 COLLECTORS = {
     "builtins.list": "list", "builtins.tuple": "tuple", "builtins.set": "set", "builtins.frozenset": "set",
     "builtins.sorted": "list", "collections.deque": "list",
@@ -183,7 +181,9 @@ class Builtins:
             return None
         function, source = arguments.positional
         mapped = m.adopt(Seq("generator"), node)
-        m.loops.iterate(source, node, lambda v: m.containers.append(mapped, m.calls.call(function, Arguments([v]), node)))
+        m.loops.iterate(
+            source, node, lambda v: m.containers.append(mapped, m.calls.call(function, Arguments([v]), node))
+        )
         return mapped
 
     def _filter(self, arguments: Arguments, node: ir.Node) -> Value | None:
@@ -280,7 +280,11 @@ class Builtins:
                 return m.attributes.load(option, text, node)
             if isinstance(option, External):
                 return m.names.external(f"{option.name}.?")
-            return m.containers.load(m.part(option, "__dict__", node), name, node) if isinstance(option, Obj) else m.unknown(node)
+            return (
+                m.containers.load(m.part(option, "__dict__", node), name, node)
+                if isinstance(option, Obj)
+                else m.unknown(node)
+            )
 
         return m.distribute(value, node, load)
 

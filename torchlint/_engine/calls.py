@@ -69,7 +69,9 @@ class Calls:
             return self.call(callee.function, joined, node)
         if isinstance(callee, Decorated):
             results: list[Value] = []
-            m.managers.around(callee.manager, node, lambda _: results.append(self.call(callee.function, arguments, node)))
+            m.managers.around(
+                callee.manager, node, lambda _: results.append(self.call(callee.function, arguments, node))
+            )
             return results[0]
         if isinstance(callee, Native):
             return callee.run(arguments, node)
@@ -157,7 +159,9 @@ class Calls:
         if recursion < MAX_RECURSION and not self._is_placeholder(function, arguments):
             wanted = m.frame.scope is None or definition.name in ESSENTIAL
             plain = not wanted and definition not in module.functions_mentioning(m.library.vocabulary)
-            limit = m.budget.grant(trains, definition.summary.size * plain, m.frame.generous or m.frame.scope is None, m.frame.depth)
+            limit = m.budget.grant(
+                trains, definition.summary.size * plain, m.frame.generous or m.frame.scope is None, m.frame.depth
+            )
             if limit is not None:
                 return self._run(function, arguments, node, limit, trains, on_yield)
         result = self._not_followed(function, arguments, node)
@@ -193,7 +197,10 @@ class Calls:
         # A frame without a scope is the unseen caller of a root.
         is_root = caller.scope is None and m.time >= 0
         frame = Frame(function.module, None, function, caller, None if is_root else node, m.loop, caller.depth + 1)
-        frame.on_yield, frame.generous = on_yield, generous or is_root or (caller.generous and definition.name == "__init__" == caller.name)
+        frame.on_yield, frame.generous = (
+            on_yield,
+            generous or is_root or (caller.generous and definition.name == "__init__" == caller.name),
+        )
         frame.arguments = self._bind(function, arguments, node)
         frame.scope = Scope(entry, function.closure, {**frame.arguments})
         m.frame, m.budget.limit = frame, outer_limit if is_root else limit

@@ -97,7 +97,14 @@ class Roots:
             self._look(kind, size, has_caller, play, DEEP)
 
     def _look(
-        self, kind: Kind, size: int, has_caller: bool, play: Callable[[], object], depth: Depth, cut_short: bool = False, final: bool = False
+        self,
+        kind: Kind,
+        size: int,
+        has_caller: bool,
+        play: Callable[[], object],
+        depth: Depth,
+        cut_short: bool = False,
+        final: bool = False,
     ) -> bool:
         """False if the look was too shallow. `cut_short` says that calls were passed over before it began."""
         m, budget = self.m, self.m.budget
@@ -108,7 +115,9 @@ class Roots:
                 budget.start(size, depth)
                 play()
                 if depth is not DEEP and not final and (cut_short or budget.refusals > refusals):
-                    if budget.training_refusals > training_refusals or any(map(m.library.is_training, m.events[before:])):
+                    if budget.training_refusals > training_refusals or any(
+                        map(m.library.is_training, m.events[before:])
+                    ):
                         m.calls.covered &= covered
                         return False
                 if len(m.events) > before:
@@ -134,7 +143,13 @@ class Roots:
         if isinstance(definition, ir.FunctionDef):
             arguments = partial(unknown_arguments, m, definition, self._module)
             called = definition in m.calls.called
-            self._start("function", definition.summary.size, called, lambda: self._call(value, definition, arguments()), self._first_depth(definition))
+            self._start(
+                "function",
+                definition.summary.size,
+                called,
+                lambda: self._call(value, definition, arguments()),
+                self._first_depth(definition),
+            )
         elif isinstance(value, Class):
             self._run_class(value)
 
@@ -202,14 +217,18 @@ class Roots:
             if definition is None:
                 driven = not deep and any(d in m.calls.covered for d in own if d.name in hooks and d in self._training)
                 drive = partial(m.library.drive, instance, cls.node)
-                done = not hooks or driven or self._look("hooks", size, False, drive, DEEP if deep else SHALLOW, cut_short)
+                done = (
+                    not hooks or driven or self._look("hooks", size, False, drive, DEEP if deep else SHALLOW, cut_short)
+                )
             elif name in hooks or (definition in m.calls.covered and definition in own and not deep):
                 done = True
             else:
                 play, called = partial(self._run_method, cls, instance, name), definition in m.calls.called
                 # An inherited method gets its deep look in the class that defines it.
                 depth = DEEP if deep else self._first_depth(definition) if definition in own else SHALLOW
-                done = self._look("method", definition.summary.size, called, play, depth, cut_short, definition not in own)
+                done = self._look(
+                    "method", definition.summary.size, called, play, depth, cut_short, definition not in own
+                )
             if not done:
                 postponed.append(name)
         return postponed
@@ -222,7 +241,9 @@ class Roots:
                 reached = self._reached(cls, name)
                 inherited = (cls.methods[other].summary.names for other in reached - cls.bindings.keys())
                 handles_weights = any(names & (library.vocabulary - library.landmarks) for names in inherited)
-                if handles_weights and any(cls.methods[other] in self._training for other in reached & cls.bindings.keys()):
+                if handles_weights and any(
+                    cls.methods[other] in self._training for other in reached & cls.bindings.keys()
+                ):
                     yield method
 
     @staticmethod
@@ -250,7 +271,9 @@ class Roots:
             if empty or (value is None and attribute not in written):
                 others = [method for method in cls.methods.values() if method.name not in CONSTRUCTORS]
                 setters = [method.name for method in others if empty and attribute in method.summary.self_fills]
-                setters = setters or [method.name for method in others if attribute in method.summary.self_writes - written]
+                setters = setters or [
+                    method.name for method in others if attribute in method.summary.self_writes - written
+                ]
                 if len(setters) == 1 and name not in self._reached(cls, setters[0]):
                     providers[setters[0]] = None
         return [provider for provider in cls.methods if provider in providers][:MAX_PROVIDERS]
@@ -266,7 +289,9 @@ class Roots:
             self._call_method(cls, instance, name)
             m.emit(Gap(), cls.node)
 
-        m.loops.run_passes([Item(ALWAYS, instance, Count.FIRST), Item(ALWAYS, instance, Count.LATER)], None, cls.node, again)
+        m.loops.run_passes(
+            [Item(ALWAYS, instance, Count.FIRST), Item(ALWAYS, instance, Count.LATER)], None, cls.node, again
+        )
 
     def _call_method(self, cls: Class, instance: Obj, name: str) -> None:
         m, definition, holder = self.m, cls.methods[name], cls.lookup(name) or cls

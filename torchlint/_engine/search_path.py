@@ -20,8 +20,9 @@ def added_folders(statements: Iterable[ir.Stmt], file: Path) -> list[Path]:
             case ir.Assign(targets=(ir.Name(name=name),), value=value):
                 if (path := _evaluate(value, known)) is not None:
                     known[name] = path
-            case ir.Evaluate(value=ir.Call(function=ir.Attribute(value=target), positional=(*_, last))) | ir.AugAssign(
-                target=target, value=last
+            case (
+                ir.Evaluate(value=ir.Call(function=ir.Attribute(value=target), positional=(*_, last)))
+                | ir.AugAssign(target=target, value=last)
             ) if _is_sys_path(target):
                 for added in last.elements if isinstance(last, ir.Display) else (last,):
                     if (path := _evaluate(added, known)) is not None:

@@ -81,7 +81,9 @@ class Statements:
     def as_named(self, store: Store) -> Value:
         """Marks the stored value if the store gives a second name to an object that had one."""
         for _, obj in objects(store.value):
-            computed = isinstance(obj.origin, Operation) and obj.kind is obj.cls is None and obj.origin.name != "deepcopy"
+            computed = (
+                isinstance(obj.origin, Operation) and obj.kind is obj.cls is None and obj.origin.name != "deepcopy"
+            )
             if computed or type(obj) is not Obj:
                 return store.value
             if obj.owner is not None or "named" in obj.roles or obj.origin is obj.cls is obj.kind is None:

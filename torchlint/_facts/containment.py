@@ -69,7 +69,9 @@ class Containment:
             pending = [obj]
             while pending:
                 current = pending.pop()
-                new = {holder for holder, _, _ in current.holders}.union([current.owner] if current.owner else []) - found
+                new = {holder for holder, _, _ in current.holders}.union(
+                    [current.owner] if current.owner else []
+                ) - found
                 found |= new
                 pending += new
         return self._holders[obj]

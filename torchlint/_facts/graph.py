@@ -127,7 +127,9 @@ class Graph:
     @cached_property
     def all_uses(self) -> list[Use]:
         """Every use of weights in order, whether or not it records a graph."""
-        return [use for event in self._timeline.of(Computation) if _is_differentiable(event) for use in weights_used(event)]
+        return [
+            use for event in self._timeline.of(Computation) if _is_differentiable(event) for use in weights_used(event)
+        ]
 
     @cached_property
     def _writes(self) -> dict[Obj, list[Write]]:

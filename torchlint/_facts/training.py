@@ -40,7 +40,9 @@ def listed(parameters: tuple[Value, ...]) -> list[Weights]:
 
 def _is_resolved(tensor: Obj) -> bool:
     tensor = itself(tensor)
-    return UNSEEN not in tensor.roles and not (tensor.roles <= {LEAF, "named"} and tensor.origin is None and tensor.name is None and tensor.owner is not None)
+    return UNSEEN not in tensor.roles and not (
+        tensor.roles <= {LEAF, "named"} and tensor.origin is None and tensor.name is None and tensor.owner is not None
+    )
 
 
 class Training:
@@ -78,7 +80,9 @@ class Training:
                         candidates.setdefault(step.optimizer, {})[use.weights] = None
         presumed = {}
         for optimizer, own in candidates.items():
-            rivals = [other for key, other in candidates.items() if key is not optimizer and not own.keys() < other.keys()]
+            rivals = [
+                other for key, other in candidates.items() if key is not optimizer and not own.keys() < other.keys()
+            ]
             kept = [weights for weights in own if not any(weights in other for other in rivals)]
             active = [weights for weights in kept if idle.isdisjoint(self._containment.ancestors(weights))]
             presumed[optimizer] = active if any(MODULE in weights.roles for weights in active) else kept
@@ -95,7 +99,12 @@ class Training:
 
     def is_known(self, event: Step | ZeroGrad) -> bool:
         """Whether anything is known or presumed about the weights that it acts on."""
-        return any(not owned.seen or (_is_resolved(owned.weights) and "has gradients" not in owned.weights.roles) or MODULE in owned.weights.roles for owned in self.owned(event))
+        return any(
+            not owned.seen
+            or (_is_resolved(owned.weights) and "has gradients" not in owned.weights.roles)
+            or MODULE in owned.weights.roles
+            for owned in self.owned(event)
+        )
 
     def updates(self, step: Step, weights: Weights) -> tuple[Guard, bool]:
         """The paths on which a step writes to some of `weights`, and whether that was seen."""
@@ -185,7 +194,11 @@ class Training:
         found = []
         for call in self._timeline.of(Call):
             exposed = [obj for _, obj in objects(call.operands) if itself(obj) is root(obj)]
-            if call.receiver is not None and call not in self.forwards and not (call.callee and MODULE in call.callee.roles):
+            if (
+                call.receiver is not None
+                and call not in self.forwards
+                and not (call.callee and MODULE in call.callee.roles)
+            ):
                 exposed.append(call.receiver)
             if exposed:
                 found.append((call, exposed))

@@ -53,10 +53,18 @@ class Launchers:
         if name == "autocast":
             return self._contexts.autocast(self._mixed(obj, node), node)
         prepares = name in PREPARING or (name == "setup" and known)
-        if prepares and (known or name != "prepare" or any(OPTIMIZER in o.roles for _, o in objects(flatten(arguments.values())))):
+        if prepares and (
+            known or name != "prepare" or any(OPTIMIZER in o.roles for _, o in objects(flatten(arguments.values())))
+        ):
             if arguments.spread:
-                return m.calls.call(m.names.external("itertools.chain"), Arguments([m.containers.sequence("tuple", arguments.positional, node), *arguments.spread]), node)
-            return first if len(arguments.positional) == 1 else m.containers.sequence("tuple", arguments.positional, node)
+                return m.calls.call(
+                    m.names.external("itertools.chain"),
+                    Arguments([m.containers.sequence("tuple", arguments.positional, node), *arguments.spread]),
+                    node,
+                )
+            return (
+                first if len(arguments.positional) == 1 else m.containers.sequence("tuple", arguments.positional, node)
+            )
         if name == "get_state_dict" and known and first is not None:
             return m.calls.method(first, "state_dict", Arguments(), node)
         if name == "save" and known:
@@ -71,5 +79,7 @@ class Launchers:
             setting = option(launcher, None, "precision") or option(launcher, None, "mixed_precision")
             # Without a setting in the code, accelerate takes it from the launch configuration.
             certain = launcher.kind == FABRIC and launcher.origin and not launcher.origin.arguments.spread_keywords
-            launcher.attrs["*mixed"] = mixed_precision(self.m, setting, FALSE if certain else self.m.unknown(node), node)
+            launcher.attrs["*mixed"] = mixed_precision(
+                self.m, setting, FALSE if certain else self.m.unknown(node), node
+            )
         return launcher.attrs["*mixed"]

@@ -83,7 +83,9 @@ class TorchLibrary:
             return self._modules.from_pretrained(owner, arguments, node)
         if first is not None and _role(owner) is not None:  # `nn.Module.__init__(self)`
             rest = arguments.without_first()
-            return m.distribute(first, node, lambda v: m.calls.builtin_method(v, method, rest, node) if isinstance(v, Obj) else None)
+            return m.distribute(
+                first, node, lambda v: m.calls.builtin_method(v, method, rest, node) if isinstance(v, Obj) else None
+            )
         return self._contexts.call(name, arguments, node) or self._function(name, arguments, node)
 
     def _function(self, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
@@ -144,7 +146,10 @@ class TorchLibrary:
         """A project's optimizer is checked as a root of its own, and is one step to its users."""
         if name not in ("step", "zero_grad", "state_dict", "load_state_dict") or OPTIMIZER not in receiver.roles:
             return False
-        inside = any(next(iter(frame.arguments.values()), None) is receiver and frame.function and frame.function.owner for frame in self.m.frame.stack())
+        inside = any(
+            next(iter(frame.arguments.values()), None) is receiver and frame.function and frame.function.owner
+            for frame in self.m.frame.stack()
+        )
         return GROUPS in receiver.attrs and not inside
 
     def attribute(self, obj: Obj, name: str, node: ir.Node) -> Value | None:

@@ -67,7 +67,9 @@ class Lightning:
             callbacks = [c for _, c in objects(flatten([option(obj, None, "callbacks") or NONE])) if c.cls]
             unseen = obj.origin is None or obj.origin.arguments.spread_keywords or option(obj, None, "plugins")
             mixed = mixed_precision(m, option(obj, None, "precision"), m.unknown(node) if unseen else FALSE, node)
-            m.distribute(first, node, lambda v: self._fit(_Fit(obj, v, callbacks, mixed, node)) if isinstance(v, Obj) else None)
+            m.distribute(
+                first, node, lambda v: self._fit(_Fit(obj, v, callbacks, mixed, node)) if isinstance(v, Obj) else None
+            )
         elif name == "manual_backward":
             self._tensors.backward(arguments.get(0, "loss") or NONE, arguments, node)
         elif LIGHTNING_MODULE in kinds(obj):
@@ -81,7 +83,9 @@ class Lightning:
         everything = representative(m, module, PARAMETER, node)
         if name == "optimizers":
             known = m.containers.exact(module.attrs.get(OPTIMIZERS, NONE))
-            return m.part(module, name, node) if not known else known[0] if len(known) == 1 else module.attrs[OPTIMIZERS]
+            return (
+                m.part(module, name, node) if not known else known[0] if len(known) == 1 else module.attrs[OPTIMIZERS]
+            )
         if name == "lr_schedulers":
             schedulers = m.part(module, name, node)
             schedulers.add_role(SCHEDULER)
@@ -131,7 +135,9 @@ class Lightning:
             returned = self._optimizers.build("torch.optim.Optimizer", Arguments([parameters]), node)
         listed = m.containers.exact(returned) or [returned]
         listed = m.containers.exact(listed[0]) or listed  # optimizers first, schedulers second
-        optimizers = [m.containers.load(v, Const("optimizer"), node) if isinstance(only(v), Dict) else v for v in listed]
+        optimizers = [
+            m.containers.load(v, Const("optimizer"), node) if isinstance(only(v), Dict) else v for v in listed
+        ]
         if all(OPTIMIZER in obj.roles for _, obj in objects(tuple(optimizers))):
             m.put(fit.module.attrs, OPTIMIZERS, m.containers.sequence("list", optimizers, node))
             m.put(fit.trainer.attrs, "optimizers", fit.module.attrs[OPTIMIZERS])
@@ -167,10 +173,14 @@ class Lightning:
         m, node = self.m, fit.node
         if loss is None:
             loss = m.calls.call(fit.module, Arguments([m.unknown(node)]), node)
-        loss = m.distribute(loss, node, lambda v: m.containers.load(v, Const("loss"), node) if isinstance(v, Dict) else v)
+        loss = m.distribute(
+            loss, node, lambda v: m.containers.load(v, Const("loss"), node) if isinstance(v, Dict) else v
+        )
         self._hooks(fit, "on_before_zero_grad")
         m.emit(ZeroGrad(fit.module, (representative(m, fit.module, PARAMETER, node),), NEVER), node)
         self._hooks(fit, "on_before_backward")
         self._tensors.backward(loss, Arguments(), node)
         self._hooks(fit, "on_after_backward", "on_before_optimizer_step")
-        m.distribute(optimizer, node, lambda o: self._optimizers.step(o, node, "Lightning") if isinstance(o, Obj) else None)
+        m.distribute(
+            optimizer, node, lambda o: self._optimizers.step(o, node, "Lightning") if isinstance(o, Obj) else None
+        )

@@ -196,7 +196,11 @@ class Modules:
         elif name in ("train", "eval"):
             mode = FALSE if name == "eval" else arguments.get(0, "mode") or TRUE
             m.emit(SetMode(module, m.conditions.truth(mode)), node)
-            m.put(module.attrs, "training", m.overlay(m.attributes.load(module, "training", node), mode, module.birth, node))
+            m.put(
+                module.attrs,
+                "training",
+                m.overlay(m.attributes.load(module, "training", node), mode, module.birth, node),
+            )
         elif name in MOVES:
             m.emit(Move(module, Tensors.destination(name, arguments)), node)
         elif name == "zero_grad":
@@ -217,14 +221,19 @@ class Modules:
 
     def _container_method(self, module: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
         members = module.attrs.get(MEMBERS)
-        result = self.m.container_methods.call(members, name, arguments, node) if isinstance(members, Seq | Dict) else None
+        result = (
+            self.m.container_methods.call(members, name, arguments, node) if isinstance(members, Seq | Dict) else None
+        )
         if result is NONE:
             self._adopt_members(module, node)
         return result
 
     def _register(self, module: Obj, method: str, arguments: Arguments, node: ir.Node) -> None:
         m = self.m
-        name, value = arguments.get(0, "name") or NONE, [*arguments.positional[1:2], *arguments.keywords.values(), NONE][0]
+        name, value = (
+            arguments.get(0, "name") or NONE,
+            [*arguments.positional[1:2], *arguments.keywords.values(), NONE][0],
+        )
         if method == "register_buffer":
             given = value
             for _, tensor in objects(given):

@@ -47,7 +47,12 @@ def star_import(modules: list[str], name: str) -> str:
         return _CUSTOMARY[name]
     if _HOMES.get(name) in modules:
         return f"{_HOMES[name]}.{name}"
-    if name[:1].isupper() and "torch.nn" in modules and len(modules) > 1 and all(m.startswith("torch") for m in modules):
+    if (
+        name[:1].isupper()
+        and "torch.nn" in modules
+        and len(modules) > 1
+        and all(m.startswith("torch") for m in modules)
+    ):
         return f"torch.nn.{name}"
     frameworks = [module for module in modules if module.startswith(("fastai", "lightning", "pytorch_lightning"))]
     return f"{(frameworks or modules)[0]}.{name}"

@@ -94,7 +94,9 @@ class Optimizers:
         if isinstance(groups, Seq):
             return groups
         optimizer.add_role(OPTIMIZER)
-        parameters = self._given_to_factory(optimizer, node) or [Item(ALWAYS, self._unseen(optimizer, node), Count.EACH)]
+        parameters = self._given_to_factory(optimizer, node) or [
+            Item(ALWAYS, self._unseen(optimizer, node), Count.EACH)
+        ]
         groups = optimizer.attrs[GROUPS] = m.containers.sequence("list", [self._group(parameters, node)], node)
         groups.birth = optimizer.birth
         return groups
@@ -126,7 +128,11 @@ class Optimizers:
             m.emit(ZeroGrad(obj, self.owned(obj, node) if OPTIMIZER in obj.roles else (), in_place), node)
         elif name == "add_param_group" and first is not None:
             self._add_groups(obj, m.containers.sequence("list", [first], node), node)
-        elif name == "scale" and first is not None and (SCALER in obj.roles or not (obj.kind or obj.cls or is_tensor(obj))):
+        elif (
+            name == "scale"
+            and first is not None
+            and (SCALER in obj.roles or not (obj.kind or obj.cls or is_tensor(obj)))
+        ):
             obj.add_role(SCALER)
             return m.operate("scale", Arguments([first]), node)
         elif name == "step":

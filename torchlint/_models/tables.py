@@ -103,7 +103,9 @@ _COMPOSITES = (
 LAYERS = {
     **_layers("Linear LazyLinear", Layer("for the input", True)),
     **_layers(_CONVOLUTIONS, Layer("always", True, follows_rebinding=True)),
-    **_layers("LayerNorm GroupNorm BatchNorm1d BatchNorm2d BatchNorm3d", Layer("always", False, follows_rebinding=True)),
+    **_layers(
+        "LayerNorm GroupNorm BatchNorm1d BatchNorm2d BatchNorm3d", Layer("always", False, follows_rebinding=True)
+    ),
     **_layers("SyncBatchNorm RMSNorm Bilinear", Layer("always", False)),
     **_layers("Embedding EmbeddingBag", Layer("never", False)),
     **_layers(_COMPOSITES, Layer("always", True)),

@@ -285,7 +285,9 @@ class Tensors:
         elif first is not None and (short.endswith("_") or (package == "torch" and short in tables.VIEWS)):
 
             def action(tensor: Value) -> Value:
-                result = self.method(tensor, short, arguments.without_first(), node) if type(tensor) in (Obj, View) else None
+                result = (
+                    self.method(tensor, short, arguments.without_first(), node) if type(tensor) in (Obj, View) else None
+                )
                 return result or m.unknown(node)
 
         if action is not None and first is not None:

@@ -88,6 +88,8 @@ def _decode(data: bytes) -> str:
         row = data.count(b"\n", 0, error.start) + 1
         raise UnreadableSource(f"cannot decode the file as {error.encoding}: {error.reason}", row) from error
     except (SyntaxError, LookupError) as error:
+        if isinstance(error.__context__, UnicodeDecodeError):
+            raise UnreadableSource(f"cannot decode the file as utf-8: {error.__context__.reason}") from error
         raise UnreadableSource(f"cannot decode the file: {error}") from error
 
 
