@@ -12,6 +12,7 @@ from torchlint.api import (
     Note,
     Obj,
     Step,
+    Trace,
     View,
     Write,
     extent,
@@ -65,6 +66,18 @@ def assumption(change: Change) -> str | None:
     if isinstance(change.event, Step):
         return f"`{text(subject(change.event))}` updates these weights"
     return f"`{text(change.event)}` updates the weights"
+
+
+def device_caveat(trace: Trace, alias: Obj) -> tuple[str, str | None]:
+    """A remark on the move that a view went through, and the condition under which it copies nothing."""
+    condition, device = trace.storage.device_condition(alias)
+    if device is None:
+        return "", None
+    where = {"cpu": "on the CPU", "cuda": "on CUDA"}.get(device, "already on that device")
+    copies = " (on CUDA, `.cpu()` copies)" if device == "cpu" else ""
+    if condition == "shares":
+        return f", as the weights are {where}{copies}", None
+    return "", f"the weights are {where}{copies}"
 
 
 def qualified(message: str, *assumptions: str | None) -> tuple[str, Confidence]:

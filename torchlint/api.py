@@ -76,7 +76,7 @@ from torchlint._models.events import (
     ZeroGrad,
 )
 from torchlint._models.modules import option
-from torchlint._models.tensors import View, is_weight, root, views
+from torchlint._models.tensors import View, is_weight, itself, root, views
 from torchlint._rule import Note, Report, Rule
 
 __all__ = [
@@ -143,6 +143,7 @@ __all__ = [
     "in_one_pass",
     "is_detached",
     "is_weight",
+    "itself",
     "listed",
     "names_in",
     "objects",

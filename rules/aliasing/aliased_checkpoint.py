@@ -1,8 +1,10 @@
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from torchlint.api import (
+    ALWAYS,
     Change,
     Event,
     Note,
@@ -11,19 +13,25 @@ from torchlint.api import (
     Recall,
     Report,
     Rule,
+    Step,
     Store,
     Trace,
+    Write,
     given,
     names_in,
+    objects,
+    root,
     site,
     subject,
     text,
     views,
 )
 
-from ..wording import assumption, change_note, qualified, told
+from ..wording import assumption, change_note, device_caveat, qualified, told
+from .best import is_best_so_far
 from .second_names import self_copies, stored_modules
-from .stale_aliases import StaleAlias, chosen_by_comparison, device_caveat, outlives, stale_aliases, story_of
+from .stale import stale_aliases
+from .stale.kept import StaleAlias, from_state_dict, outlives
 
 
 class AliasedCheckpoint(Rule):
@@ -75,17 +83,13 @@ class AliasedCheckpoint(Rule):
     name = "aliased-checkpoint"
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        yield from (_state_dict_report(trace, stale) for stale in stale_aliases(trace) if stale.is_checkpoint)
+        yield from (
+            _state_dict_report(trace, stale) for stale in trace.shared(stale_aliases) if from_state_dict(stale.alias)
+        )
         yield from _kept_models(trace)
         for copy in self_copies(trace):
-            change = next(
-                (
-                    c
-                    for c in trace.storage.changes(copy.write.target)
-                    if copy.store.time < c.event.time < copy.write.time
-                ),
-                None,
-            )
+            writes = trace.storage.overwrites(root(copy.write.target), ALWAYS, copy.store.time, copy.write.time)
+            change = next(writes, None)
             if change is not None and not copy.into_second_name:
                 yield _model_report(copy.store, change, copy.write)
 
@@ -97,36 +101,38 @@ def _state_dict_report(trace: Trace, stale: StaleAlias) -> Report:
         "compared": "it always equals the current state",
         "recorded": "every kept state will equal the last one",
         "read": "it will hold the last state and not this one",
-    }[stale.use]
+    }[stale.outcome]
     remark, device = device_caveat(trace, stale.alias)
     condition = (assumption(stale.change) if stale.change else None) or stale.assumption
     message, confidence = qualified(
         f"this state shares its tensors with `{owner}`, so {consequence}{remark}", condition, device
     )
     help_ = "keep a copy: `copy.deepcopy(...)` of the state dict, or `.clone()` of each tensor"
-    return Report(Note(stale.place, "shares storage with the weights"), message, help_, story_of(stale), confidence)
+    return Report(Note(stale.place, "shares storage with the weights"), message, help_, stale.story(), confidence)
 
 
 def _kept_models(trace: Trace) -> Iterator[Report]:
-    kept = [(guard, module, store) for guard, module, store in stored_modules(trace) if store.loop is not None]
+    if not trace.of(Step) and not trace.of(Write):
+        return
+    kept = [entry for entry in trace.shared(stored_modules) if outlives(entry[1], entry[2].loop)]
     for guard, module, store in kept:
+        until: float = 0
         if store.into == "append" and outlives(store.holder, store.loop):
-            again = next(
-                (
-                    s
-                    for _, m, s in kept
-                    if m is module and s.holder is store.holder and s.time > store.time and site(s) == site(store)
-                ),
-                None,
-            )
-            until = again.time if again else 0
-        else:
-            until = float("inf") if chosen_by_comparison(store) and outlives(module, store.loop) else 0
+            again = (s for _, m, s in kept if m is module and s.holder is store.holder and site(s) == site(store))
+            until = next((later.time for later in again if later.time > store.time), 0)
+        elif store.into != "append" and not _is_own_name(store, module) and is_best_so_far(trace, store):
+            until = math.inf
         change = next(trace.storage.overwrites(module, guard, store.time, until), None) if until else None
         if change is not None and (change.evidence == "seen" or _is_model(trace, module)):
             read = _first_use(trace, store, change)
             if read is not None or store.into == "attribute":
                 yield _model_report(store, change, read)
+
+
+def _is_own_name(store: Store, module: Obj) -> bool:
+    """`model = model.to(device)` keeps nothing."""
+    previous = store.previous
+    return previous is not None and not any(names_in(previous)) and any(obj is module for _, obj in objects(previous))
 
 
 def _is_model(trace: Trace, module: Obj) -> bool:

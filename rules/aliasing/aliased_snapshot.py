@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from torchlint.api import Gap, Note, Report, Rule, Trace, is_detached, root, subject, tables, text, views
 
-from ..wording import assumption, qualified, weights_name
-from .stale_aliases import StaleAlias, device_caveat, stale_aliases, story_of
+from ..wording import assumption, device_caveat, qualified, weights_name
+from .stale import stale_aliases
+from .stale.kept import StaleAlias, from_state_dict
 
 
 class AliasedSnapshot(Rule):
@@ -56,13 +57,11 @@ class AliasedSnapshot(Rule):
     name = "aliased-snapshot"
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        for stale in stale_aliases(trace):
-            if not stale.is_checkpoint:
+        for stale in trace.shared(stale_aliases):
+            if not from_state_dict(stale.alias):
                 remark, device = device_caveat(trace, stale.alias)
                 message, confidence = qualified(_consequence(stale) + remark, _condition(stale), device)
-                yield Report(
-                    Note(stale.place, "shares its storage"), message, _help(stale), story_of(stale), confidence
-                )
+                yield Report(Note(stale.place, "shares its storage"), message, _help(stale), stale.story(), confidence)
 
 
 def _condition(stale: StaleAlias) -> str | None:
@@ -73,11 +72,11 @@ def _condition(stale: StaleAlias) -> str | None:
 
 def _consequence(stale: StaleAlias) -> str:
     weights, kept = weights_name(stale.alias), text(stale.place)
-    if stale.use == "recorded" and stale.store is not None:
+    if stale.outcome == "recorded" and stale.store is not None:
         return f"every entry of `{text(subject(stale.store))}` will hold the final values of {weights}"
-    if stale.use == "restored":
+    if stale.outcome == "restored":
         return f"`{kept}` changes along with {weights}, so restoring from it does nothing"
-    if stale.use == "compared":
+    if stale.outcome == "compared":
         return f"`{kept}` changes along with {weights}, so the two are always equal"
     return f"`{kept}` changes along with {weights}, so it no longer holds the earlier values when it is read"
 

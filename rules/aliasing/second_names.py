@@ -7,6 +7,12 @@ from dataclasses import dataclass
 
 from torchlint.api import Guard, Obj, Store, Trace, Write, objects, root, sources, tables, views
 
+#: The stores whose names a model was reached through.
+Names = tuple[Store, ...]
+COPYING = ("load_state_dict", "copy_", "add_", "lerp_")
+#: How far back, in the trace's time, the values of one blending statement are looked for.
+NEARBY = 40
+
 
 @dataclass(frozen=True)
 class SelfCopy:
@@ -18,69 +24,69 @@ class SelfCopy:
     into_second_name: bool
 
 
-def stored_modules(trace: Trace) -> Iterator[tuple[Guard, Obj, Store]]:
-    for store in trace.of(Store):
-        for guard, obj in objects(store.contents, store.guard):
-            if tables.MODULE in obj.roles:
-                yield guard, obj, store
+def stored_modules(trace: Trace) -> list[tuple[Guard, Obj, Store]]:
+    return [
+        (guard & store.guard, obj, store)
+        for store in trace.of(Store)
+        for guard, obj in objects(store.contents)
+        if tables.MODULE in obj.roles
+    ]
 
 
-def deciding_store(trace: Trace, first: tuple[Store, ...], second: tuple[Store, ...]) -> Store | None:
-    """The store that makes two routes to a model differ, by giving it a second name in one scope or object.
+def second_names(trace: Trace) -> dict[Store, Obj]:
+    """The stores that give a model another name in the scope or the object where it has one.
 
-    `net = self.net` is no such store: it is only a shorthand.
+    `net = self.net` is no such store: it is only a shorthand. Nor is `target = copy if wanted else net`,
+    where sharing is one of the options, and so is meant.
     """
+    names: dict[tuple[object, Obj], set[object]] = {}
+    slots: dict[tuple[object, object], list[Store]] = {}
+    found = {}
+    for _, module, store in trace.shared(stored_modules):
+        if store.into == "append" or not any(obj is module for _, obj in objects(store.value)):
+            continue
+        scope = store.holder or store.frame
+        slots.setdefault((scope, store.slot), []).append(store)
+        known = names.setdefault((scope, module), set())
+        if store.holder is None:
+            known.update(n for n, value in store.frame.arguments.items() if any(o is module for _, o in objects(value)))
+        elif module.owner is store.holder:
+            known.add(module.name)
+        if known - {store.slot} and len(list(objects(store.value))) == 1:
+            found[store] = module
+        known.add(store.slot)
+    return {
+        store: module
+        for store, module in found.items()
+        if all(rival.guard & store.guard for rival in slots[store.holder or store.frame, store.slot])
+    }
+
+
+def deciding_store(trace: Trace, first: Names, second: Names) -> Store | None:
+    """The second name that one of two routes to a model goes through, and the other does not."""
     for store in sorted(set(first) ^ set(second), key=lambda store: -store.time):
         other = second if store in first else first
-        if all(name.slot != store.slot for name in other) and _named_beside(trace, store):
-            return None if has_separate_alternative(trace, store) else store
+        if store in trace.shared(second_names) and all(name.slot != store.slot for name in other):
+            return store
     return None
 
 
-def has_separate_alternative(trace: Trace, store: Store) -> bool:
-    """`target = deepcopy(net) if use_target else net`: sharing is one of the options, and so is meant."""
-    stored = {obj for _, obj in objects(store.value)}
-    rivals = [
-        s for s in trace.of(Store) if s.slot == store.slot and s.holder is store.holder and s.frame is store.frame
-    ]
-    return len(stored) > 1 or any(not rival.guard & store.guard for rival in rivals)
-
-
-def _names(trace: Trace, tensor: Obj) -> tuple[Store, ...] | None:
+def _names(trace: Trace, tensor: Obj) -> Names | None:
     chain = list(views(tensor))
     return trace.names_used(chain[-1].origin) if chain and chain[-1].origin is not None else None
 
 
 def self_copies(trace: Trace) -> Iterator[SelfCopy]:
     for write in trace.of(Write):
-        if tables.PARAMETER not in root(write.target).roles or write.name not in (
-            "load_state_dict",
-            "copy_",
-            "add_",
-            "lerp_",
+        if (
+            tables.PARAMETER not in root(write.target).roles
+            or write.name not in COPYING
+            or not trace.shared(second_names)
         ):
             continue
         written = trace.names_used(write) if write.name == "load_state_dict" else _names(trace, write.target)
-        for source in sorted(sources(write.operands, write.time - 40), key=lambda obj: obj.time):
+        for source in sorted(sources(write.operands, write.time - NEARBY), key=lambda obj: obj.time):
             read = _names(trace, source) if root(source) is root(write.target) else None
-            store = deciding_store(trace, written, read) if written is not None and read is not None else None
-            if store is not None and written is not None:
+            if written is not None and read is not None and (store := deciding_store(trace, written, read)):
                 yield SelfCopy(write, store, store in written)
                 break
-
-
-def _named_beside(trace: Trace, store: Store) -> bool:
-    stored = {obj for _, obj in objects(store.value)}
-    if store.holder is not None:
-        beside = [value for slot, value in store.holder.attrs.items() if slot not in (store.slot, ("part", store.slot))]
-        beside += [
-            s.value for s in trace.between(Store, 0, store.time) if s.holder is store.holder and s.slot != store.slot
-        ]
-    else:
-        beside = [value for name, value in store.frame.arguments.items() if name != store.slot]
-        beside += [
-            s.value
-            for s in trace.between(Store, 0, store.time)
-            if s.frame is store.frame and s.holder is None and s.slot != store.slot
-        ]
-    return any(obj in stored for _, obj in objects(tuple(beside)))

@@ -1,9 +1,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Literal
 
 from torchlint.api import (
     ALWAYS,
+    NEVER,
     REPRESENTATIVE,
     Backward,
     Call,
@@ -25,8 +27,10 @@ from torchlint.api import (
     ZeroGrad,
     any_of,
     callee,
+    constant,
     in_one_pass,
     objects,
+    option,
     root,
     seen_from,
     site,
@@ -36,6 +40,12 @@ from torchlint.api import (
 )
 
 from ..wording import assumption, change_note, qualified, told
+
+WRITERS: tuple[type[Event], ...] = (Step, Write, Rebind)
+#: A mask or a clamp that is applied again writes the same values.
+IDEMPOTENT = frozenset({"mul_", "clamp_", "masked_fill_", "clip_", "setitem", "renorm_"})
+
+Saved = Literal["seen", "one layer", "unseen layers"]
 
 
 class MutationBeforeBackward(Rule):
@@ -83,161 +93,153 @@ class MutationBeforeBackward(Rule):
     name = "mutation-before-backward"
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        if not (trace.of(Write) or trace.of(Step) or trace.of(Rebind)):
+        if not any(map(trace.of, WRITERS)):
             return
         freed: dict[Event, Guard] = {}
         for backward in trace.of(Backward):
             uses = trace.graph.uses(backward)
-            yield from _check_graph(trace, backward, [use for use in uses if _is_needed(trace, backward, use)], freed)
-            for use in uses:  # entering a freed graph is another bug
-                freed[use.event] = freed.get(use.event, ~ALWAYS) | (backward.guard - backward.retains)
-        if trace.kind in ("function", "method") and not trace.has_caller:
-            for returned in trace.of(Return):
-                uses = trace.graph.uses(returned) if _is_loss(returned) else []
-                pending = [use for use in uses if not trace.between(Backward, use.event.time, returned.time)]
-                yield from _check_graph(
-                    trace, returned, [u for u in pending if not trace.storage.in_eval_mode(u.weights, u.event)], {}
-                )
+            for use in uses:
+                # Entering a freed graph is another bug.
+                yield from _check_use(trace, use, backward, use.guard - freed.get(use.event, NEVER))
+            for use in uses:
+                freed[use.event] = freed.get(use.event, NEVER) | (backward.guard - backward.retains)
+        for returned in trace.of(Return) if trace.kind in ("function", "method") and not trace.has_caller else ():
+            for use in trace.graph.uses(returned) if _is_loss(returned) else ():
+                pending = not trace.between(Backward, use.event.time, returned.time)
+                if pending and not trace.storage.in_eval_mode(use.weights, use.event):
+                    yield from _check_use(trace, use, returned, use.guard)
 
 
 def _is_loss(returned: Return) -> bool:
+    """Whether a reduction, a loss function, or a call on an output and something else is returned."""
     for _, value in objects(returned.operands):
         origin = value.origin
-        if isinstance(origin, Operation | Forward) and (
-            origin.name in tables.REDUCTIONS or origin.name.lower().endswith(("loss", "entropy"))
-        ):
+        if origin is None:
+            continue
+        if origin.name in tables.REDUCTIONS or origin.name.lower().endswith(("loss", "entropy")):
             return True
-        if (
-            isinstance(origin, Call | Forward)
-            and len(origin.operands) > 1
-            and any(o.origin for _, o in objects(origin.operands[0]))
-        ):
-            return True
+        if isinstance(origin, Call | Forward) and len(origin.operands) > 1:
+            return any(output.origin for _, output in objects(origin.operands[0]))
     return False
 
 
-def _is_needed(trace: Trace, backward: Backward, use: Use) -> bool:
-    """With `inputs=`, backward visits only what lies between the loss and those inputs."""
-    if backward.inputs is None:
-        return True
-    behind = [use, *trace.graph.uses_behind(use.event.operands, use.guard, use.event.time)]
-    return any(
-        trace.containment.may_overlap(u.weights, wanted) for u in behind for _, wanted in objects(backward.inputs)
-    )
-
-
-def _check_graph(trace: Trace, end: Read, uses: list[Use], freed: dict[Event, Guard]) -> Iterator[Report]:
-    for use in uses:
-        start = use.event.time
-        if not any(trace.between(kind, start, end.time) for kind in (Step, Write, Rebind)) or trace.interrupted(
-            start, end.time
-        ):
-            continue
-        if not use.seen and not in_one_pass(use.event, end):
-            continue
-        for change in _writes(trace, use, end):
-            guard = (change.guard & use.guard) - freed.get(use.event, ~ALWAYS)
-            doubt = _doubt(trace, use, change) if guard else False
-            if doubt is not False and _has_effect(trace, use, change, guard) and trace.possible(guard):
-                yield _report(use, change, end, doubt or None)
+def _check_use(trace: Trace, use: Use, end: Read, guard: Guard) -> Iterator[Report]:
+    start = use.event.time
+    if not guard or not any(trace.between(kind, start, end.time) for kind in WRITERS):
+        return
+    if trace.interrupted(start, end.time) or not (use.seen or in_one_pass(use.event, end)):
+        return
+    for change in _writes(trace, use, end):
+        when = change.guard & guard
+        saved = _saved(trace, use, change) if when else None
+        if saved and _is_visited(trace, end, use) and _has_effect(trace, use, change, when) and trace.possible(when):
+            yield _report(use, change, end, saved)
 
 
 def _writes(trace: Trace, use: Use, end: Read) -> Iterator[Change]:
-    start = use.event.time
-    for change in trace.storage.changes(use.weights, use.guard):
-        if start < change.event.time < end.time and isinstance(change.event, Step | Write):
-            yield change._replace(guard=change.guard - trace.storage.rebound(use.weights, start, change.event.time))
+    for change in trace.storage.overwrites(use.weights, use.guard, use.event.time, end.time):
+        event = change.event
+        # An object's optimizer that is out of sight is too often one of several, with a part of the model.
+        if isinstance(event, Write) or (
+            isinstance(event, Step) and (change.evidence == "seen" or not event.optimizer.owner)
+        ):
+            yield change
     if use.layer is not None and use.layer.follows_rebinding:
-        for rebind in trace.between(Rebind, start, end.time):
-            yield Change(
-                rebind, trace.containment.overlap((use.guard, use.weights), (rebind.guard, rebind.target)), "seen"
-            )
+        for rebind in trace.between(Rebind, use.event.time, end.time):
+            guard = trace.containment.overlap((use.guard, use.weights), (rebind.guard, rebind.target))
+            yield Change(rebind, guard, "seen")
 
 
-def _doubt(trace: Trace, use: Use, change: Change) -> str | bool:
-    """False if the graph did not save what is written. Otherwise what that rests on, if anything."""
+def _upstream(trace: Trace, use: Use) -> list[Use]:
+    return [use, *trace.graph.uses_behind(use.event.operands, use.guard, use.event.time)]
+
+
+def _is_visited(trace: Trace, end: Read, use: Use) -> bool:
+    """With `inputs=`, backward visits only what lies between the loss and those inputs."""
+    if not isinstance(end, Backward) or end.inputs is None:
+        return True
+    wanted = [tensor for _, tensor in objects(end.inputs)]
+    return any(trace.containment.may_overlap(u.weights, tensor) for u in _upstream(trace, use) for tensor in wanted)
+
+
+def _saved(trace: Trace, use: Use, change: Change) -> Saved | None:
+    """How sure it is that the graph holds what is written. None if it does not."""
     event, layer = change.event, use.layer
-    target = None if isinstance(event, Step) else root(getattr(event, "target"))
-    whole = target is None or (isinstance(event, Write) and event.name == "load_state_dict")
+    target = root(event.target) if isinstance(event, Write | Rebind) else None
     if target is not None and (target.name == "bias" or (tables.BUFFER in target.roles and target is not use.weights)):
-        return False
+        return None
     if isinstance(use.event, Operation):
-        others = tuple(
-            v for v in use.event.operands if all(use.weights not in (root(o), *views(o)) for _, o in objects(v))
-        )
-        by_itself = len(use.event.operands) - len(others) > 1
-        saved = use.event.name in tables.SAVES_ALWAYS or (
-            use.event.name in tables.SAVES_FOR_OTHERS and (by_itself or trace.training.needs_gradient(others, use))
-        )
-        return "" if saved else False
-    if layer is not None and layer.saves == "never":
-        return False
+        return "seen" if _operation_saves(trace, use) else None
     fed_by_graph = trace.training.needs_gradient(use.event.operands, use)
     if not fed_by_graph and not use.guard - trace.training.frozen(use.weights, use.event.time):
-        return False
-    if layer is not None and (layer.saves == "always" or fed_by_graph):
-        return ""
-    if layer is not None:
-        alone = not any(
-            u.event is not use.event and u.layer and u.weights is not use.weights for u in trace.graph.all_uses
-        )
-        return "the model has more than this one `Linear`" if whole and alone else False
-    if not whole and not fed_by_graph and target is not None and REPRESENTATIVE not in target.roles and not use.seen:
-        return False
-    return f"`{text(callee(use.event))}` saves its weights for backward, as most models do"
+        return None
+    whole_model = target is None or REPRESENTATIVE in target.roles
+    if layer is None:
+        return "unseen layers" if whole_model or fed_by_graph or use.seen else None
+    if layer.saves == "always" or (layer.saves == "for the input" and fed_by_graph):
+        return "seen"
+    alone = not any(other.layer and other.weights is not use.weights for other in trace.graph.all_uses)
+    replaced = isinstance(event, Step) or (isinstance(event, Write) and event.name == "load_state_dict")
+    return "one layer" if layer.saves == "for the input" and replaced and alone else None
+
+
+def _operation_saves(trace: Trace, use: Use) -> bool:
+    if use.event.name not in tables.SAVES_FOR_OTHERS:
+        return use.event.name in tables.SAVES_ALWAYS
+    operands = use.event.operands
+    others = tuple(v for v in operands if all(use.weights not in (root(o), *views(o)) for _, o in objects(v)))
+    return len(operands) - len(others) > 1 or trace.training.needs_gradient(others, use)
 
 
 def _is_silent(event: Event) -> bool:
-    if isinstance(event, Step):
-        return False
-    return isinstance(event, Rebind) or any(
-        view.operation in tables.UNTRACKED for view in views(getattr(event, "target"))
+    if isinstance(event, Write):
+        return any(view.operation in tables.UNTRACKED for view in views(event.target))
+    return isinstance(event, Rebind) or (
+        isinstance(event, Step) and constant(option(event.optimizer, None, "fused")) is True
     )
 
 
 def _has_effect(trace: Trace, use: Use, change: Change, guard: Guard) -> bool:
-    event = change.event
+    event, training = change.event, trace.training
     if isinstance(event, Step):
         # A step with no gradient writes nothing.
-        last = max((b.time for b in trace.between(Backward, 0, event.time)), default=0)
-        clears = trace.between(ZeroGrad, last, event.time)
-        return bool(guard - any_of(trace.training.clears(clear, use.weights) - clear.in_place for clear in clears))
+        fed = (
+            b for b in reversed(trace.between(Backward, 0, event.time)) if training.receives(b, (ALWAYS, use.weights))
+        )
+        clears = trace.between(ZeroGrad, next((backward.time for backward in fed), 0), event.time)
+        return bool(guard - any_of(training.clears(clear, use.weights) - clear.in_place for clear in clears))
     if not _is_silent(event):
         return True
-    # A mask or a clamp that is applied again writes the same values.
-    if isinstance(event, Write) and event.name in ("mul_", "clamp_", "masked_fill_", "clip_", "setitem", "renorm_"):
-        if any(
-            site(w) == site(event) and root(w.target) is root(event.target) and in_one_pass(w, use.event)
-            for w in trace.between(Write, 0, use.event.time)
-        ):
+    if isinstance(event, Write) and event.name in IDEMPOTENT:
+        earlier = (write for write in trace.between(Write, 0, use.event.time) if site(write) == site(event))
+        if any(root(write.target) is root(event.target) and in_one_pass(write, use.event) for write in earlier):
             return False
-    behind = [use, *trace.graph.uses_behind(use.event.operands, use.guard, use.event.time)]
+    # A wrong gradient matters only if something applies it.
     steps = trace.of(Step)
-    return not steps or any(trace.training.updates(step, (ALWAYS, u.weights))[0] for u in behind for step in steps)
+    return not steps or any(training.updates(s, (ALWAYS, u.weights))[0] for u in _upstream(trace, use) for s in steps)
 
 
-def _report(use: Use, change: Change, end: Read, doubt: str | bool | None) -> Report:
-    event = change.event
-    at = (
-        seen_from(event, end)
-        if seen_from(event, end).frame is seen_from(end, event).frame
-        and seen_from(event, use.event).frame is not event.frame
-        else event
-    )
+def _report(use: Use, change: Change, end: Read, saved: Saved) -> Report:
+    write = change.event
+    # The order of the two is decided in the function that both happen in.
+    at = seen_from(write, use.event)
     cause = Note(at, change_note(change).message)
-    outcome = "the gradients will be silently wrong" if _is_silent(event) else "backward will raise"
-    message = f"`{text(at)}` overwrites weights that `{text(seen_from(use.event, event))}` saved for its backward pass, so {outcome}"
-    unseen_caller = "the caller backpropagates the result" if isinstance(end, Return) else None
-    message, confidence = qualified(
-        message, assumption(change) or unseen_caller or (doubt if isinstance(doubt, str) else None)
-    )
-    last = "returns a loss whose graph is now broken" if isinstance(end, Return) else "needs the weights as they were"
+    forward = text(seen_from(use.event, write))
+    outcome = "the gradients will be silently wrong" if _is_silent(write) else "backward will raise"
+    conditions = {
+        "seen": None,
+        "one layer": "the model has more than this one `Linear`",
+        "unseen layers": f"`{text(callee(use.event))}` saves its weights, as most models do",
+    }
+    returned = isinstance(end, Return)
+    condition = assumption(change) or ("the caller backpropagates the result" if returned else conditions[saved])
+    message = f"`{text(at)}` overwrites weights that `{forward}` saved for its backward pass, so {outcome}"
+    message, confidence = qualified(message, condition)
+    last = Note(end, "needs the weights as they were", "backward")
     story = [
         *told(Note(use.event, "saves the weights in the graph", "forward"), at),
-        cause,
-        change_note(change),
-        *told(Note(end, last, "return" if isinstance(end, Return) else "backward"), at),
+        *told(change_note(change), at),
+        *told(Note(end, "returns a loss whose graph is now broken", "return") if returned else last, at),
     ]
-    return Report(
-        cause, message, "run backward before the write, or compute the loss again after it", story, confidence
-    )
+    help_ = "run backward before the write, or compute the loss again after it"
+    return Report(cause, message, help_, story, confidence)

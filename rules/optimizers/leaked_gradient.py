@@ -1,10 +1,10 @@
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchlint.api import (
-    ALWAYS,
     REPRESENTATIVE,
     Backward,
     Guard,
@@ -84,17 +84,18 @@ class LeakedGradient(Rule):
         for step in trace.of(Step):
             for owned in trace.training.owned(step):
                 pending = _pending(trace, step, (owned.guard, owned.weights))
-                for stray in pending:
-                    own = [
-                        other
-                        for other in pending
-                        if route(other.backward) != route(stray.backward) and other.guard & stray.guard
-                    ]
-                    purpose = _other_purpose(trace, step, stray, own) if own else None
-                    if purpose is not None:
-                        yield _report(
-                            step, stray, *purpose, None if owned.seen else f"`{text(subject(step))}` trains that model"
-                        )
+                for stray, main in itertools.permutations(reversed(pending), 2):
+                    if route(stray.backward) != route(main.backward) and (
+                        sign := _other_purpose(trace, step, stray, main)
+                    ):
+                        yield _report(step, stray, main, sign, not owned.seen)
+
+
+class _Sign(NamedTuple):
+    """What shows that a backward pass was for something else, and what that rests on."""
+
+    note: Note
+    condition: str | None = None
 
 
 class _Pending(NamedTuple):
@@ -108,50 +109,43 @@ class _Pending(NamedTuple):
 def _pending(trace: Trace, step: Step, weights: tuple[Guard, Obj]) -> list[_Pending]:
     found = []
     for backward in trace.between(Backward, 0, step.time)[-LOOK_BACK:]:
-        guard, uses = ~ALWAYS, []
-        applied = any_of(
-            s.guard for s in trace.between(Step, backward.time, step.time) if s.optimizer is step.optimizer
-        )
-        for when, use in trace.training.receives(backward, weights) if step.guard - applied else ():
-            if (use.seen or tables.MODULE in use.weights.roles) and (
-                when := (when & step.guard) - applied - trace.training.cleared(use.weights, backward.time, step.time)
-            ):
-                guard, uses = guard | when, [*uses, use]
-        if guard:
-            found.append(_Pending(backward, guard, uses))
+        earlier = (s for s in trace.between(Step, backward.time, step.time) if s.optimizer is step.optimizer)
+        unapplied = step.guard - any_of(s.guard for s in earlier)
+        left = {
+            use: (when & unapplied) - trace.training.cleared(use.weights, backward.time, step.time)
+            for when, use in (trace.training.receives(backward, weights) if unapplied else ())
+            if use.seen or tables.MODULE in use.weights.roles
+        }
+        if guard := any_of(left.values()):
+            found.append(_Pending(backward, guard, [use for use, when in left.items() if when]))
     return found
 
 
-def _other_purpose(
-    trace: Trace, step: Step, stray: _Pending, own: list[_Pending]
-) -> tuple[_Pending, Note, str | None] | None:
-    """The step's own backward pass, and the sign that the stray one was for something else."""
-    backward = stray.backward
-    for main in reversed(own):
-        guard = stray.guard & main.guard
-        later = main.backward.time > backward.time
-        if later and (read := _probe_read(trace, stray, guard)) is not None and _input_read(trace, main, step) is None:
-            return main, Note(read, "reads the gradient that it was run for"), None
-        rivals = [s for s in _steps_applying(trace, backward, guard) if s.optimizer is not step.optimizer]
-        if not rivals or any(
-            s.optimizer is not step.optimizer and s.time < step.time
-            for s in _steps_applying(trace, main.backward, guard)
-            if s.optimizer is not rivals[0].optimizer
-        ):
-            continue
-        rival = rivals[0]
-        if later and rival.time < main.backward.time and trace.possible(guard & rival.guard):
-            return main, Note(rival, "is the step that it was run for"), None
-        if (
-            _passes_through(trace, stray, rival)
-            and not _reaches(trace, main.backward, rival)
-            and trace.possible(guard & rival.guard)
-        ):
-            return (
-                main,
-                Note(rival, "is the step that it was run for"),
-                "the two networks are meant to follow their own losses",
-            )
+def _other_purpose(trace: Trace, step: Step, stray: _Pending, main: _Pending) -> _Sign | None:
+    guard = stray.guard & main.guard
+    later = main.backward.time > stray.backward.time
+    if not guard:
+        return None
+    if later and (read := _probe_read(trace, stray, guard)) is not None and _input_read(trace, main, step) is None:
+        return _Sign(Note(read, "reads the gradient that it was run for"))
+    rival = next((s for s in _steps_applying(trace, stray.backward, guard) if s.optimizer is not step.optimizer), None)
+    if rival is None or not trace.possible(guard & rival.guard):
+        return None
+    # A shared trunk collects from several heads, each of which is stepped in its turn.
+    also = _steps_applying(trace, main.backward, guard)
+    if any(s.time < step.time and s.optimizer not in (step.optimizer, rival.optimizer) for s in also):
+        return None
+    note, reaches_rival = Note(rival, "is the step that it was run for"), _reaches(trace, main.backward, rival)
+    # Two losses of one forward pass that both reach the rival can be meant to add up here.
+    one_forward = not {use.event for use in stray.uses}.isdisjoint(use.event for use in main.uses)
+    if (
+        later
+        and rival.time < main.backward.time
+        and (not (one_forward and reaches_rival) or _only_feeds(trace, stray, rival))
+    ):
+        return _Sign(note)
+    if not reaches_rival and _passes_through(trace, stray, rival):
+        return _Sign(note, "the two networks are meant to follow their own losses")
     return None
 
 
@@ -185,6 +179,15 @@ def _passes_through(trace: Trace, stray: _Pending, rival: Step) -> bool:
     return any(trace.containment.may_overlap(u.weights, weights) for u in behind for weights in theirs)
 
 
+def _only_feeds(trace: Trace, stray: _Pending, rival: Step) -> bool:
+    """Whether this network is in the graph only as the rival's input, as a generator is in a critic's loss."""
+    theirs = [
+        use for owned in trace.training.owned(rival) for _, use in trace.training.receives(stray.backward, owned[:2])
+    ]
+    behind = {u.event for use in theirs for u in trace.graph.uses_behind(use.event.operands, use.guard, use.event.time)}
+    return all(use.event in behind for use in stray.uses)
+
+
 def _gradient_reads(trace: Trace, backward: Backward, until: float) -> Iterator[tuple[Guard, Read, Obj]]:
     following = trace.between(Backward, backward.time, until)
     for read in trace.between(Read, backward.time, following[0].time if following else until):
@@ -208,37 +211,27 @@ def _probe_read(trace: Trace, stray: _Pending, guard: Guard) -> Read | None:
         if tables.PARAMETER not in tensor.roles:
             return read
         # Perturbing some of the weights and adding up both gradients is a method of its own (FGM, AWP).
-        writes = [
-            w for w in trace.between(Write, read.time - 1, following.time) if tables.PARAMETER in root(w.target).roles
-        ]
-        if not (
-            writes and (when.selective or REPRESENTATIVE not in tensor.roles or any(w.guard.selective for w in writes))
-        ):
+        writes = trace.between(Write, read.time - 1, following.time)
+        perturbed = [write for write in writes if tables.PARAMETER in root(write.target).roles]
+        partly = when.selective or REPRESENTATIVE not in tensor.roles or any(w.guard.selective for w in perturbed)
+        if not (perturbed and partly):
             return read
     return None
 
 
-def _report(
-    step: Step, stray: _Pending, main: _Pending, sign: Note, condition: str | None, owner: str | None
-) -> Report:
+def _report(step: Step, stray: _Pending, main: _Pending, sign: _Sign, presumed: bool) -> Report:
     at = seen_from(stray.backward, step)
     cause = Note(at, "leaves gradients on the weights")
-    stepping = text(step) if step.by is None else f"{step.by}'s step"
+    stepping = f"`{text(step)}`" if step.by is None else f"{step.by}'s step"
+    message = f"gradients from `{text(at)}` are still there when {stepping} applies those of another loss"
     message, confidence = qualified(
-        f"gradients from `{text(at)}` are still there when `{stepping}` applies those of another loss",
-        owner or condition,
+        message, f"`{text(subject(step))}` trains that model" if presumed else sign.condition
     )
     story = [
-        cause,
-        Note(stray.backward, "adds to the `.grad` of every weight in its graph", "stray backward"),
-        sign,
+        *told(Note(stray.backward, "adds to the `.grad` of every weight in its graph", "stray backward"), at),
+        sign.note,
         Note(main.backward, "adds the gradients that are meant for the step", "backward"),
         *told(Note(step, "applies both", "step"), at),
     ]
-    return Report(
-        cause,
-        message,
-        "clear the gradients after this pass, or use `torch.autograd.grad` or `backward(inputs=...)`",
-        story,
-        confidence,
-    )
+    help_ = "clear the gradients after this pass, or use `torch.autograd.grad` or `backward(inputs=...)`"
+    return Report(cause, message, help_, story, confidence)

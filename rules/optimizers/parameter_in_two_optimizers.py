@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ from torchlint.api import (
     Trace,
     Write,
     any_of,
+    dotted_name,
     extent,
     objects,
     pass_of,
@@ -35,6 +37,9 @@ from torchlint.api import (
 )
 
 from ..wording import qualified, told, weights_name
+
+#: A loop over these trains one model on one task after another, on purpose.
+SEQUENTIAL = re.compile(r"stream|experience|stage|phase|curricul|increment|continual", re.IGNORECASE)
 
 
 class ParameterInTwoOptimizers(Rule):
@@ -260,7 +265,8 @@ class _Overlap:
             if current is following or current.loop.iterable is None or current.element is None or not trains_in_a_loop:
                 continue
             guard = (self._updates(step) & self._updates(self.later[0])) - self._restored(step.time, self.later[0].time)
-            if self._data_depends_on(current, step) and self.trace.possible(guard):
+            in_sequence = SEQUENTIAL.search(dotted_name(current.loop) or "")
+            if not in_sequence and self._data_depends_on(current, step) and self.trace.possible(guard):
                 message = f"each pass builds a new optimizer but keeps {weights_name(self.shared)}, so it starts from the last pass's training"
                 notes = [Note(step, "changes them for good")]
                 return self._report(

@@ -9,6 +9,7 @@ from torchlint.api import (
     Call,
     Change,
     ClearAutocastCache,
+    Event,
     Note,
     Operation,
     Rebind,
@@ -20,6 +21,7 @@ from torchlint.api import (
     Write,
     any_of,
     autocast_regions,
+    itself,
     objects,
     root,
     route,
@@ -32,6 +34,7 @@ from torchlint.api import (
 
 from ..wording import assumption, change_note, qualified, told
 
+WRITERS: tuple[type[Event], ...] = (Step, Write, Rebind)
 LIGHTNING = (
     "the Trainer uses mixed precision (`16-mixed` or `bf16-mixed`) on a Lightning that keeps autocast's cache, "
     "as 2.5.1 does and 2.5.5 to 2.6.6 do not"
@@ -91,7 +94,7 @@ class StaleAutocastCache(Rule):
     name = "stale-autocast-cache"
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        if not trace.of(Autocast) or not (trace.of(Step) or trace.of(Write) or trace.of(Rebind)):
+        if not trace.of(Autocast) or not any(map(trace.of, WRITERS)):
             return
         by_region: dict[Autocast, list[Use]] = {}
         for use in trace.graph.all_uses:
@@ -100,10 +103,10 @@ class StaleAutocastCache(Rule):
                     by_region.setdefault(region, []).append(use)
         reported = set()
         for region, uses in by_region.items():
-            for first, change, again in _stale_uses(trace, region, uses):
+            for change, again in _stale_uses(trace, region, uses):
                 if change.event not in reported:  # the outermost region comes first
                     reported.add(change.event)
-                    yield _report(region, first, change, again)
+                    yield _report(region, change, again)
 
 
 def _is_cached(trace: Trace, use: Use) -> bool:
@@ -111,39 +114,28 @@ def _is_cached(trace: Trace, use: Use) -> bool:
     if isinstance(event, Operation):
         # The cache is for leaves; `w.t()` is cast anew each time.
         return event.name in tables.AUTOCAST_OPERATIONS and any(
-            root(o) is use.weights and (o is use.weights or getattr(o, "operation", "") == "parameters")
-            for _, o in objects(event.operands)
+            itself(o) is use.weights for _, o in objects(event.operands)
         )
     if use.layer is not None and not use.layer.autocast_caches:
         return False
     if any(move.to in tables.OTHER_DTYPES for move in trace.storage.placements(use.weights, event.time)):
         return False
-    return (
-        use.seen
-        or tables.MODULE in use.weights.roles
-        or (
-            isinstance(event, Call)
-            and event.receiver is not None
-            and tables.MODULE in event.receiver.roles
-            and event in trace.training.forwards
-        )
+    method_of_a_module = (
+        isinstance(event, Call) and event.receiver is not None and tables.MODULE in event.receiver.roles
     )
+    return use.seen or tables.MODULE in use.weights.roles or (method_of_a_module and event in trace.training.forwards)
 
 
-def _changes(trace: Trace, use: Use) -> list[Change]:
-    changes = [c for c in trace.storage.changes(use.weights) if isinstance(c.event, Step | Write)]
-    changes += [
-        Change(r, trace.containment.overlap((ALWAYS, use.weights), (r.guard, r.target)), "seen")
-        for r in trace.of(Rebind)
-    ]
-    return [
-        c
-        for c in changes
-        if c.guard and (isinstance(c.event, Step) or tables.BUFFER not in root(getattr(c.event, "target")).roles)
-    ]
+def _changes(trace: Trace, use: Use) -> Iterator[Change]:
+    """The cache goes by the parameter, so it misses `p.data = new` too."""
+    yield from (change for change in trace.storage.changes(use.weights) if isinstance(change.event, Step | Write))
+    for rebind in trace.of(Rebind):
+        guard = trace.containment.overlap((ALWAYS, use.weights), (rebind.guard, rebind.target))
+        if guard and tables.BUFFER not in root(rebind.target).roles:
+            yield Change(rebind, guard, "seen")
 
 
-def _stale_uses(trace: Trace, region: Autocast, uses: list[Use]) -> Iterator[tuple[Use, Change, Use]]:
+def _stale_uses(trace: Trace, region: Autocast, uses: list[Use]) -> Iterator[tuple[Change, Use]]:
     by_weights: dict[object, list[Use]] = {}
     for use in uses:
         by_weights.setdefault(use.weights, []).append(use)
@@ -154,7 +146,7 @@ def _stale_uses(trace: Trace, region: Autocast, uses: list[Use]) -> Iterator[tup
             pairs = ((first, again) for first in reversed(before) for again in after)
             found = next((pair for pair in pairs if _is_stale(trace, region, pair[0], change, pair[1])), None)
             if found is not None:
-                yield found[0], change, found[1]
+                yield change, found[1]
 
 
 def _is_stale(trace: Trace, region: Autocast, first: Use, change: Change, again: Use) -> bool:
@@ -171,20 +163,17 @@ def _is_stale(trace: Trace, region: Autocast, first: Use, change: Change, again:
     return trace.possible(guard - any_of(ALWAYS if clear.guard.selective else clear.guard for clear in clears))
 
 
-def _report(region: Autocast, first: Use, change: Change, again: Use) -> Report:
-    by_framework = FRAMEWORK_REGION in region.manager.roles
+def _report(region: Autocast, change: Change, again: Use) -> Report:
+    forward, write = text(seen_from(again.event, change.event)), text(seen_from(change.event, again.event))
+    message = f"`{forward}` ignores the update by `{write}`, because autocast reuses its first copy of the weights"
     stale = Note(again.event, "still uses the cached copy of the old weights", "forward")
-    cause = (
-        change_note(change)
-        if by_framework
-        else Note(region, "caches each cast weight until this region ends", "region")
-    )
+    if FRAMEWORK_REGION in region.manager.roles:
+        cause = change_note(change)
+        message, confidence = qualified(message, LIGHTNING)
+        return Report(cause, message, "call `torch.clear_autocast_cache()` after the step", [cause, stale], confidence)
+    cause = Note(region, "caches each cast weight until this region ends", "region")
     switch = None if region.enabled is ALWAYS else "autocast is enabled here"
-    message = f"`{text(seen_from(again.event, change.event))}` ignores the update by `{text(seen_from(change.event, again.event))}`, because autocast reuses its first copy of the weights"
-    message, confidence = qualified(message, LIGHTNING if by_framework else assumption(change) or switch)
-    story = [*([] if by_framework else [cause]), *told(change_note(change), region), *told(stale, region)]
-    if by_framework:
-        return Report(cause, message, "call `torch.clear_autocast_cache()` after the step", story, confidence)
-    return Report(
-        cause, message, "wrap only the forward pass in autocast, or pass `cache_enabled=False`", story, confidence
-    )
+    message, confidence = qualified(message, assumption(change) or switch)
+    story = [cause, *told(change_note(change), region), *told(stale, region)]
+    help_ = "wrap only the forward pass in autocast, or pass `cache_enabled=False`"
+    return Report(cause, message, help_, story, confidence)

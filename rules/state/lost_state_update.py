@@ -149,7 +149,7 @@ def _origins(state: Value | None, depth: int = 4) -> set[Obj | None]:
             found |= _origins(value.base, depth)
         elif isinstance(value.origin, Operation) and value.origin.name == "clone" and depth:
             found |= _origins(value.origin.arguments.get(0), depth - 1)
-        elif value.owner is not None and value.name is None and not isinstance(value.key, Obj) and depth:
+        elif value.owner is not None and isinstance(constant(value.key), int) and depth:
             found |= _origins(value.owner, depth - 1)
         else:
             found.add(value)

@@ -2,7 +2,8 @@
 
 A step is a statement, a call, or a few operations on guards. Each call that a root makes gets an
 allowance, which the calls below it share; once that is spent they count as unknown. Training code is
-always followed, up to the root's ceiling, and hands out allowances as a root does.
+always followed, up to the root's ceiling, and hands out allowances as a root does. The part of a
+ceiling that does not depend on the root's size comes from one pool for the file.
 """
 
 from __future__ import annotations
@@ -26,14 +27,17 @@ GLANCE = Depth(4, 600, 40)
 SHALLOW = Depth(40, 1_000, 150)
 DEEP = Depth(400, 10_000, 600)
 
-CEILING_PER_NODE = 8
+CEILING_PER_NODE = 4
+POOL_PER_NODE = 1
+MIN_CEILING = 200
 MAX_CALL_DEPTH = 40
 GUARD_WORK_PER_STEP = 8
 
 
 class Budget:
-    def __init__(self) -> None:
+    def __init__(self, file_size: int) -> None:
         self.steps = 0
+        self._pool = DEEP.ceiling + POOL_PER_NODE * file_size
         self.depth = SHALLOW
         self.limit = self.ceiling = SHALLOW.ceiling
         #: Calls that were not followed for want of steps, and the calls of training code among them.
@@ -42,7 +46,8 @@ class Budget:
 
     def start(self, size: int, depth: Depth) -> None:
         self.depth, self._work = depth, meter.work
-        self.limit = self.ceiling = self.steps + depth.ceiling + CEILING_PER_NODE * size
+        granted = max(min(depth.ceiling, self._pool - self.steps), MIN_CEILING)
+        self.limit = self.ceiling = self.steps + granted + CEILING_PER_NODE * size
         meter.limit = meter.work + 4 * GUARD_WORK_PER_STEP * (DEEP.ceiling + CEILING_PER_NODE * size)
 
     @property

@@ -202,7 +202,7 @@ class Calls:
             generous or is_root or (caller.generous and definition.name == "__init__" == caller.name),
         )
         frame.arguments = self._bind(function, arguments, node)
-        frame.scope = Scope(entry, function.closure, {**frame.arguments})
+        frame.scope = Scope(entry, function.closure, dict(frame.arguments.items()))
         m.frame, m.budget.limit = frame, outer_limit if is_root else limit
         m.statements.run(definition.body)
         if m.guard is not NEVER:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from torchlint._engine.conditions import shape
 from torchlint._engine.events import Store, passes
@@ -192,7 +192,7 @@ class Containers:
         if isinstance(key, Seq) and key.kind == "slice":
             bounds = [constant(item.value, ...) for item in key.items]
             if members is not None and all(b is None or isinstance(b, int) for b in bounds) and bounds[2] != 0:
-                return self.sequence(sequence.kind or "list", members[slice(*bounds)], node)
+                return self.sequence(sequence.kind or "list", members[slice(*cast(list[int | None], bounds))], node)
             # Which members a slice of unknown bounds leaves out is unknown, so only a full one keeps them.
             if bounds[:2] == [None, None] or all(item.stands_for is not Count.ONE for item in items):
                 return m.adopt(Seq(sequence.kind or "list", tuple(items), sequence.open), node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from torchlint._engine.events import Operation
-from torchlint._engine.values import REPRESENTATIVE, Arguments, Choice, Dict, Obj, Record, Seq, Value, options
+from torchlint._engine.values import NAMED, REPRESENTATIVE, Arguments, Choice, Dict, Obj, Record, Seq, Value, options
 from torchlint._syntax import ir
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Copier:
             name = "deepcopy" if self._deep else "copy"
             m.compute(Operation((original,), name, Arguments([original])), node, duplicate)
             duplicate.kind, duplicate.cls = original.kind, original.cls
-            duplicate.roles = original.roles - {REPRESENTATIVE, "named"}
+            duplicate.roles = original.roles - {REPRESENTATIVE, NAMED}
         self._copies[original] = duplicate
         inner = self.copy if self._deep else lambda member: member
         if isinstance(duplicate, Seq):

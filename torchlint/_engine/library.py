@@ -12,6 +12,8 @@ from torchlint._syntax import ir
 class Library(Protocol):
     #: Names whose mention marks a function as training code.
     landmarks: frozenset[str]
+    #: The landmarks that leave no doubt, and call for a deep look at once.
+    sure_landmarks: frozenset[str]
     #: Names whose mention marks a function as one that handles weights, the landmarks among them.
     vocabulary: frozenset[str]
     #: Top-level packages that are known by name, and whose source is never read.

@@ -54,10 +54,12 @@ class Machine:
         self.time = 0
         #: Grows whenever something happens that makes a loop worth a second pass.
         self.changes = 0
+        #: Grows whenever something is kept that makes a method worth a second call.
+        self.keeps = 0
         self._aside_time = BEFORE_THE_ROOT
         self._undo: list[tuple[Any, Any, object]] = []
 
-        self.budget = Budget()
+        self.budget = Budget(module.source.module.summary.size)
         self.attributes = Attributes(self)
         self.builtins = Builtins(self)
         self.calls = Calls(self)

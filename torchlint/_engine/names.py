@@ -26,6 +26,7 @@ class Names:
         self.m = machine
         self._globals: dict[ProjectModule, Scope] = {}
         self._externals: dict[str, External] = {}
+        self._stars: dict[ProjectModule, tuple[list[ProjectModule], list[str]]] = {}
         self._searching: set[tuple[ProjectModule, str]] = set()
 
     def load(self, node: ir.Name) -> Value:
@@ -90,12 +91,9 @@ class Names:
         try:
             if name in module.bindings:
                 return self._from_statements(module, name, module.bindings[name])
-            for starred in self._star_imports(module):
-                if isinstance(starred, Namespace):
-                    variables = self._scope_of(starred.module).variables
-                    value = variables.get(name) or self._defined(starred.module, name)
-                    if value is not None:
-                        return variables.setdefault(name, value)
+            for starred in self._star_imports(module)[0]:
+                if name in starred.bindings:
+                    return self.global_value(starred, name, starred.bindings[name][0])
             return None
         finally:
             self._searching.discard((module, name))
@@ -105,25 +103,30 @@ class Names:
             return Const("__main__")
         if name in BUILTIN_NAMES:
             return self.external(f"builtins.{name}")
-        unread = self._unread_star_imports(module, set())
+        unread = self._star_imports(module)[1]
         if unread:
             return self.external(self.m.library.star_import(unread, name))
         with self.m.aside(self.m.frame):
             return self.m.unknown(node)
 
-    def _star_imports(self, module: ProjectModule) -> list[Value]:
-        statements = module.bindings.get("*", [])
-        return [self.imported(s, module) for s in reversed(statements) if isinstance(s, ir.Import)]
+    def _star_imports(self, module: ProjectModule) -> tuple[list[ProjectModule], list[str]]:
+        """The project's modules, and the names of others, that star imports reach. The last import comes first."""
+        if module not in self._stars:
+            reached: dict[ProjectModule, None] = {}
+            unread: list[str] = []
 
-    def _unread_star_imports(self, module: ProjectModule, seen: set[ProjectModule]) -> list[str]:
-        seen.add(module)
-        unread = []
-        for starred in self._star_imports(module):
-            if isinstance(starred, External):
-                unread.append(starred.name)
-            elif isinstance(starred, Namespace) and starred.module not in seen:
-                unread += self._unread_star_imports(starred.module, seen)
-        return unread
+            def follow(importer: ProjectModule) -> None:
+                for statement in reversed(importer.bindings.get("*", [])):
+                    starred = self.imported(statement, importer) if isinstance(statement, ir.Import) else None
+                    if isinstance(starred, External):
+                        unread.append(starred.name)
+                    elif isinstance(starred, Namespace) and starred.module not in reached:
+                        reached[starred.module] = None
+                        follow(starred.module)
+
+            follow(module)
+            self._stars[module] = (list(reached), unread)
+        return self._stars[module]
 
     def _from_statements(self, module: ProjectModule, name: str, statements: list[ir.Stmt]) -> Value:
         m = self.m

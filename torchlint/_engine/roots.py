@@ -16,7 +16,7 @@ from torchlint._engine.budget import DEEP, GLANCE, SHALLOW, Depth
 from torchlint._engine.calls import MAY_BE_SUBCLASS
 from torchlint._engine.classes import Class, decorator_names
 from torchlint._engine.containers import flatten
-from torchlint._engine.events import Event, Frame, Gap, Return
+from torchlint._engine.events import Call, Discard, Event, Frame, Gap, Iterate, Operation, Recall, Return, Store
 from torchlint._engine.guards import ALWAYS, Guard, TooComplex
 from torchlint._engine.machine import Machine
 from torchlint._engine.project import top_level
@@ -56,13 +56,20 @@ class Run:
     has_caller: bool
 
 
+def _outlasts_its_call(event: Event) -> bool:
+    """Each method's trace starts with the constructor's events, so those that cannot matter later are left out."""
+    if isinstance(event, Store):
+        return event.holder is not None and bool(event.contents)
+    return not isinstance(event, Operation | Call | Recall | Discard | Iterate)
+
+
 class Roots:
     def __init__(self, machine: Machine, inspect: Callable[[Run], None]) -> None:
         self.m = machine
         self._inspect = inspect
         self._module = machine.frame.module
         self._training = self._module.functions_mentioning(machine.library.landmarks)
-        self._of_interest = self._module.functions_mentioning(machine.library.vocabulary)
+        self._surely_training = self._module.functions_mentioning(machine.library.sure_landmarks)
         #: Starts that were given up because their conditions or their nesting outgrew the limits.
         self.abandoned = 0
 
@@ -70,7 +77,8 @@ class Roots:
         m, tree = self.m, self._module.source.module
         definitions = [s for s in top_level(tree.body) if isinstance(s, ir.FunctionDef | ir.ClassDef)]
         if any(not isinstance(s, ir.FunctionDef | ir.ClassDef | ir.Import) for s in tree.body):
-            self._start("script", tree.summary.size, False, self._run_script, SHALLOW)
+            trains = tree.summary.names & (m.library.sure_landmarks | {f.name for f in self._surely_training})
+            self._start("script", tree.summary.size, False, self._run_script, DEEP if trains else SHALLOW)
         mentioned = {name for f in tree.functions for name in f.summary.names if name != f.name}
         for definition in sorted(definitions, key=lambda d: d.name in mentioned):
             self._run_definition(definition, None)
@@ -128,7 +136,10 @@ class Roots:
         return True
 
     def _first_depth(self, *definitions: ir.FunctionDef) -> Depth:
-        return GLANCE if self._of_interest.isdisjoint(definitions) else SHALLOW
+        if not self._surely_training.isdisjoint(definitions):
+            return DEEP
+        vocabulary = self.m.library.vocabulary
+        return SHALLOW if any(d in self._training or d.summary.names & vocabulary for d in definitions) else GLANCE
 
     def _run_script(self) -> None:
         self.m.frame = Frame(self._module, Scope(ALWAYS), generous=True)
@@ -172,10 +183,10 @@ class Roots:
         used = {name for method in cls.methods.values() for name in method.summary.self_reads if name != method.name}
         entries = sorted([*own, *self._inherited_entries(cls, used)], key=lambda definition: definition.name in used)
         names = [HOOKS, *(definition.name for definition in entries if definition.name not in CONSTRUCTORS)]
-        for deep in (False, True):
+        for again in (False, True):
             try:
                 with m.trial():
-                    names = self._run_methods(cls, own, names, deep) if names else []
+                    names = self._run_methods(cls, own, names, again) if names else []
             except (TooComplex, RecursionError):
                 self.abandoned += 1
                 return
@@ -202,33 +213,31 @@ class Roots:
                         container.open = True
         return instance
 
-    def _run_methods(self, cls: Class, own: list[ir.FunctionDef], names: list[str], deep: bool) -> list[str]:
-        """Runs each method on one constructed object. Returns those that need a deep look."""
+    def _run_methods(self, cls: Class, own: list[ir.FunctionDef], names: list[str], again: bool) -> list[str]:
+        """Runs each method on one constructed object. Returns those that need another, deep look."""
         m, refusals = self.m, self.m.budget.refusals
         size = sum(definition.summary.size for definition in own)
-        m.budget.start(min(size, MAX_CONSTRUCTOR_SIZE), DEEP if deep else self._first_depth(*own))
+        constructor_depth = DEEP if again else self._first_depth(*own) if self._training.intersection(own) else GLANCE
+        m.budget.start(min(size, MAX_CONSTRUCTOR_SIZE), constructor_depth)
         instance = self._construct(cls)
-        cut_short = m.budget.refusals > refusals
+        cut_short = m.budget.refusals > refusals and constructor_depth is not DEEP
         self._inspect(Run("method", m.events, m.raised, False))
+        m.events[:] = filter(_outlasts_its_call, m.events)
         m.emit(Gap(), cls.node)
         hooks, postponed = m.library.hooks(instance), []
         for name in names:
             definition = cls.methods.get(name)
             if definition is None:
-                driven = not deep and any(d in m.calls.covered for d in own if d.name in hooks and d in self._training)
+                driven = any(d in m.calls.covered for d in own if d.name in hooks and d in self._training)
                 drive = partial(m.library.drive, instance, cls.node)
-                done = (
-                    not hooks or driven or self._look("hooks", size, False, drive, DEEP if deep else SHALLOW, cut_short)
-                )
-            elif name in hooks or (definition in m.calls.covered and definition in own and not deep):
+                done = not hooks or driven or self._look("hooks", size, False, drive, DEEP, cut_short)
+            elif name in hooks or (definition in m.calls.covered and definition in own):
                 done = True
             else:
                 play, called = partial(self._run_method, cls, instance, name), definition in m.calls.called
-                # An inherited method gets its deep look in the class that defines it.
-                depth = DEEP if deep else self._first_depth(definition) if definition in own else SHALLOW
-                done = self._look(
-                    "method", definition.summary.size, called, play, depth, cut_short, definition not in own
-                )
+                inherited = definition not in own  # it gets its deep look in the class that defines it
+                depth = SHALLOW if inherited else DEEP if again else self._first_depth(definition)
+                done = self._look("method", definition.summary.size, called, play, depth, cut_short, inherited)
             if not done:
                 postponed.append(name)
         return postponed
@@ -286,8 +295,10 @@ class Roots:
             m.emit(Gap(), cls.node)
 
         def again(_: Value) -> None:
+            changes, keeps = m.changes, m.keeps
             self._call_method(cls, instance, name)
             m.emit(Gap(), cls.node)
+            m.changes = changes + m.keeps - keeps
 
         m.loops.run_passes(
             [Item(ALWAYS, instance, Count.FIRST), Item(ALWAYS, instance, Count.LATER)], None, cls.node, again

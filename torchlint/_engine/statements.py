@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from torchlint._engine.containers import flatten
 from torchlint._engine.events import Discard, Operation, Return, Store
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of, fresh
-from torchlint._engine.values import Choice, Const, Named, Obj, Seq, Value, objects, only
+from torchlint._engine.values import NAMED, Choice, Const, Named, Obj, Seq, Value, objects, only
 from torchlint._syntax import ir
 
 if TYPE_CHECKING:
@@ -74,21 +74,21 @@ class Statements:
     def record(self, store: Store, node: ir.Node) -> Store:
         m = self.m
         m.emit(store, node)
-        if m.loop is not None:
-            m.changes += m.library.is_worth_repeating(store)
+        if m.loop is not None and m.library.is_worth_repeating(store):
+            m.changes += 1
+            m.keeps += store.holder is not None
         return store
 
     def as_named(self, store: Store) -> Value:
         """Marks the stored value if the store gives a second name to an object that had one."""
         for _, obj in objects(store.value):
-            computed = (
-                isinstance(obj.origin, Operation) and obj.kind is obj.cls is None and obj.origin.name != "deepcopy"
-            )
-            if computed or type(obj) is not Obj:
+            is_instance = obj.kind is not None or obj.cls is not None
+            computed = isinstance(obj.origin, Operation) and obj.origin.name != "deepcopy"
+            if type(obj) is not Obj or (computed and not is_instance):
                 return store.value
-            if obj.owner is not None or "named" in obj.roles or obj.origin is obj.cls is obj.kind is None:
+            if obj.owner is not None or NAMED in obj.roles or (obj.origin is None and not is_instance):
                 return Named(((ALWAYS, store.value),), store)
-            obj.add_role("named")
+            obj.add_role(NAMED)
         return store.value
 
     def definition(self, node: ir.FunctionDef | ir.ClassDef) -> Value:

@@ -87,6 +87,8 @@ class Obj(Value):
 
 #: The role of an object that stands for each member of a collection in turn.
 REPRESENTATIVE = "representative"
+#: The role of an object that some variable or attribute has held.
+NAMED = "named"
 
 
 class Test(Obj):

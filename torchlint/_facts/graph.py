@@ -29,6 +29,10 @@ class Use:
     seen: bool
 
     @property
+    def is_tensor(self) -> bool:
+        return is_weight(self.weights) or isinstance(self.weights, View)
+
+    @property
     def layer(self) -> Layer | None:
         return next((tables.LAYERS[kind] for kind in sorted(kinds(self.weights)) if kind in tables.LAYERS), None)
 

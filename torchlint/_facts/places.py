@@ -62,7 +62,7 @@ def text(located: Located) -> str:
 
 def dotted_name(located: Located) -> str | None:
     """`self.model` for that expression, and None for one that is no chain of names. It needs no positions."""
-    node, parts = located.node, []
+    node, parts = located.node.iterable if isinstance(located.node, ir.For) else located.node, []
     while isinstance(node, ir.Attribute):
         parts.append(node.name)
         node = node.value

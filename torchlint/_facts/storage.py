@@ -51,6 +51,11 @@ class Storage:
 
     def _writes(self, weights: Obj, guard: Guard) -> Iterator[Change]:
         for write in self._weight_writes:
+            whole_state = write.name == "load_state_dict" or any(
+                v.operation == "state_dict" for v in views(write.target)
+            )
+            if (BUFFER in weights.roles) != (BUFFER in root(write.target).roles) and not whole_state:
+                continue
             yield Change(write, self._containment.overlap((guard, weights), (write.guard, write.target)), "seen")
         if GRADIENT in weights.roles and weights.owner is not None:
             for backward in self._timeline.of(Backward):
@@ -138,8 +143,8 @@ class Storage:
     def _reads(self) -> dict[Obj, list[tuple[Guard, Read]]]:
         found: dict[Obj, list[tuple[Guard, Read]]] = {}
         for read in self._timeline.of(Read):
-            for when, tensor in objects(read.operands, read.guard):
-                if is_weight(tensor):
+            for when, tensor in objects(read.operands):
+                if is_weight(tensor) and (when := when & read.guard):
                     for alias in (*views(tensor), root(tensor)):
                         found.setdefault(alias, []).append((when, read))
         return found
@@ -147,12 +152,18 @@ class Storage:
     @cached_property
     def _stores(self) -> dict[Obj, list[tuple[Guard, Store]]]:
         found: dict[Obj, list[tuple[Guard, Store]]] = {}
-        for store in self._timeline.of(Store):
-            for when, tensor in objects(store.contents, store.guard):
-                if is_weight(tensor):
-                    for alias in (*views(tensor), root(tensor)):
-                        found.setdefault(alias, []).append((when, store))
+        for when, tensor, store in self.kept:
+            for alias in (*views(tensor), root(tensor)):
+                found.setdefault(alias, []).append((when, store))
         return found
+
+    @cached_property
+    def kept(self) -> list[tuple[Guard, Obj, Store]]:
+        """Each weight, or view of one, that is put in a variable, an attribute or a container."""
+        stored = ((when, obj, store) for store in self._timeline.of(Store) for when, obj in objects(store.contents))
+        return [
+            (when & store.guard, obj, store) for when, obj, store in stored if is_weight(obj) and when & store.guard
+        ]
 
     def placements(self, weights: Obj, before: int) -> list[Move]:
         """The moves of the modules that hold `weights`, and of those that they were copied from."""

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 from torchlint._engine.roots import Run
 from torchlint._facts.containment import Containment
 from torchlint._facts.graph import Graph
 from torchlint._facts.storage import Storage
 from torchlint._facts.timeline import Timeline
 from torchlint._facts.training import Training
+
+T = TypeVar("T")
 
 
 class Trace(Timeline):
@@ -19,3 +24,11 @@ class Trace(Timeline):
         self.graph = Graph(self)
         self.training = Training(self, self.containment, self.graph)
         self.storage = Storage(self, self.containment, self.training)
+        self._shared: dict[Callable[[Trace], Any], Any] = {}
+
+    def shared(self, analysis: Callable[[Trace], T]) -> T:
+        """The result of `analysis(trace)`, worked out once for all the rules that ask."""
+        if analysis not in self._shared:
+            self._shared[analysis] = analysis(self)
+        result: T = self._shared[analysis]
+        return result

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from torchlint._engine.events import Call, Event, Gap
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
-from torchlint._engine.values import REPRESENTATIVE, Obj, Value, objects
+from torchlint._engine.values import NAMED, REPRESENTATIVE, Obj, Value, objects
 from torchlint._facts.containment import Containment, Weights, extent
 from torchlint._facts.graph import Graph, Use
 from torchlint._facts.timeline import Timeline
 from torchlint._models.events import Backward, Freeze, SetMode, Step, ZeroGrad
-from torchlint._models.tables import BUFFER, LEAF, MODULE, OPTIMIZER, UNSEEN
+from torchlint._models.tables import BUFFER, HAS_GRADIENTS, LEAF, MODULE, OPTIMIZER, UNSEEN
 from torchlint._models.tensors import itself, root
 
 
@@ -39,10 +39,10 @@ def listed(parameters: tuple[Value, ...]) -> list[Weights]:
 
 
 def _is_resolved(tensor: Obj) -> bool:
+    """False for what merely stands for the members of a list of parameters that is out of sight."""
     tensor = itself(tensor)
-    return UNSEEN not in tensor.roles and not (
-        tensor.roles <= {LEAF, "named"} and tensor.origin is None and tensor.name is None and tensor.owner is not None
-    )
+    is_sample = tensor.owner is not None and tensor.name is None and tensor.roles <= {LEAF, NAMED}
+    return UNSEEN not in tensor.roles and not is_sample
 
 
 class Training:
@@ -99,12 +99,10 @@ class Training:
 
     def is_known(self, event: Step | ZeroGrad) -> bool:
         """Whether anything is known or presumed about the weights that it acts on."""
-        return any(
-            not owned.seen
-            or (_is_resolved(owned.weights) and "has gradients" not in owned.weights.roles)
-            or MODULE in owned.weights.roles
-            for owned in self.owned(event)
-        )
+        for _, weights, seen in self.owned(event):
+            if not seen or MODULE in weights.roles or (_is_resolved(weights) and HAS_GRADIENTS not in weights.roles):
+                return True
+        return False
 
     def updates(self, step: Step, weights: Weights) -> tuple[Guard, bool]:
         """The paths on which a step writes to some of `weights`, and whether that was seen."""

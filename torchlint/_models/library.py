@@ -34,6 +34,7 @@ def _role(kind: str) -> str | None:
 
 class TorchLibrary:
     landmarks = frozenset("backward manual_backward step zero_grad optim fit training_step".split())
+    sure_landmarks = frozenset({"backward", "manual_backward"})
     vocabulary = landmarks | frozenset(
         "parameters named_parameters state_dict load_state_dict Parameter weight grad autocast copy_ "
         "RNN GRU LSTM RNNCell GRUCell LSTMCell".split()
@@ -132,11 +133,11 @@ class TorchLibrary:
         )
         if modelled is not None or MODULE in receiver.roles or receiver.kind is not None:
             return modelled
-        if name in MOVES and name not in ("half", "double", "bfloat16") or (name in MOVES and receiver.cls):
-            if not isinstance(receiver.origin, Operation) or receiver.cls or receiver.origin.name == "deepcopy":
-                # A module stays itself. So may a tensor, for all that is known of this one.
-                self.m.emit(Move(receiver, Tensors.destination(name, arguments)), node)
-                return receiver
+        computed = isinstance(receiver.origin, Operation) and receiver.origin.name != "deepcopy"
+        if name in MOVES and (receiver.cls is not None or not (computed or name in tables.OTHER_DTYPES)):
+            # A module stays itself. So may a tensor, for all that is known of this one.
+            self.m.emit(Move(receiver, Tensors.destination(name, arguments)), node)
+            return receiver
         if name == "train" and len(arguments.values()) == 0:
             self.m.calls.unknown(name, arguments, node, None, receiver)
             return receiver
@@ -203,8 +204,11 @@ class TorchLibrary:
         self._modules.copied(original, duplicate, deep, node)
 
     def is_worth_repeating(self, store: Store) -> bool:
-        if any(isinstance(obj, View) and is_weight(obj) for _, obj in objects(store.contents)):
-            return True
+        for _, obj in objects(store.contents):
+            if (isinstance(obj, View) and is_weight(obj)) or (
+                store.into == "append" and MODULE in obj.roles and obj.loop is not store.loop
+            ):
+                return True
         if store.frame.loop is None or store.slot not in store.frame.arguments or store.previous is None:
             return False
         # A helper assigns to a parameter that held an initial or a detached state.

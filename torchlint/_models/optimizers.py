@@ -25,7 +25,7 @@ from torchlint._engine.values import (
     options,
 )
 from torchlint._models.events import Backward, BuildOptimizer, Step, ZeroGrad
-from torchlint._models.tables import LEAF, MODULE, OPTIMIZER, PARAMETER, SCALER, SCHEDULER, UNSEEN
+from torchlint._models.tables import HAS_GRADIENTS, LEAF, MODULE, OPTIMIZER, PARAMETER, SCALER, SCHEDULER, UNSEEN
 from torchlint._models.tensors import is_tensor, is_weight, itself
 from torchlint._syntax import ir
 
@@ -124,7 +124,7 @@ class Optimizers:
             self.initialize(obj, arguments.get(0, "params") or m.unknown(node), node)
         elif name == "zero_grad" and MODULE not in obj.roles:
             in_place = ~m.conditions.truth(arguments.get(0, "set_to_none") or TRUE)
-            obj.add_role("has gradients")
+            obj.add_role(HAS_GRADIENTS)
             m.emit(ZeroGrad(obj, self.owned(obj, node) if OPTIMIZER in obj.roles else (), in_place), node)
         elif name == "add_param_group" and first is not None:
             self._add_groups(obj, m.containers.sequence("list", [first], node), node)
@@ -169,7 +169,7 @@ class Optimizers:
 
     @staticmethod
     def _is_optimizer(obj: Obj) -> bool:
-        if OPTIMIZER in obj.roles or ("has gradients" in obj.roles and MODULE not in obj.roles):
+        if OPTIMIZER in obj.roles or (HAS_GRADIENTS in obj.roles and MODULE not in obj.roles):
             return True
         return isinstance(obj.origin, Call) and any(is_weight(given) for _, given in objects(obj.origin.operands))
 

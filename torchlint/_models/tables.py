@@ -21,6 +21,7 @@ LEAF = "leaf"  # a tensor that collects a gradient, but belongs to no module
 GRADIENT = "gradient"
 UNSEEN = "unseen"  # stands for an optimizer's parameters, where they are out of sight
 TENSOR = "tensor"
+HAS_GRADIENTS = "has gradients"  # `zero_grad` was called on it: a module or an optimizer
 WEIGHT_ROLES = frozenset({PARAMETER, BUFFER, LEAF, GRADIENT})
 
 #: The result shares the receiver's storage.

@@ -59,6 +59,7 @@ def root(tensor: Obj) -> Obj:
 
 
 def itself(tensor: Obj) -> Obj:
+    """The parameter behind a member of `parameters()`. Any other tensor is returned as it is."""
     while isinstance(tensor, View) and tensor.operation in HANDLES:
         tensor = tensor.base
     return tensor
@@ -264,34 +265,28 @@ class Tensors:
         """A function of torch or numpy that has no model of its own."""
         m, first = self.m, arguments.get(0, "input") or arguments.get(None, "tensor")
         package, _, short = name.rpartition(".")
-        action = None
-        if name in tables.VIEW_FUNCTIONS and first is not None:
-
-            def action(tensor: Value) -> Value:
-                sizes = name.endswith("Tensor") and not (isinstance(tensor, Obj) and is_tensor(tensor))
-                if sizes or not isinstance(tensor, Obj) or isinstance(tensor, Seq):
-                    return self.operate("tensor", arguments, node)
-                view = self.view(tensor, tables.VIEW_FUNCTIONS[name], node)
-                if constant(arguments.keywords.get("requires_grad")):
-                    view.add_role(LEAF)
-                return view
-
-        elif short.startswith("_foreach_") and short.endswith("_") and first is not None:
+        rest = arguments.without_first()
+        if first is not None and name in tables.VIEW_FUNCTIONS:
+            return m.distribute(first, node, lambda value: self._wrap(name, value, arguments, node))
+        if first is not None and short.startswith("_foreach_") and short.endswith("_"):
             for when, tensor in objects(flatten([first]), m.guard):
                 if not isinstance(tensor, Seq):
                     with m.only_if(when):
-                        self.write(tensor, short[9:], flatten(arguments.without_first().values()), node)
+                        self.write(tensor, short.removeprefix("_foreach_"), flatten(rest.values()), node)
             return NONE
-        elif first is not None and (short.endswith("_") or (package == "torch" and short in tables.VIEWS)):
-
-            def action(tensor: Value) -> Value:
-                result = (
-                    self.method(tensor, short, arguments.without_first(), node) if type(tensor) in (Obj, View) else None
-                )
-                return result or m.unknown(node)
-
-        if action is not None and first is not None:
-            return m.distribute(first, node, action)
+        if first is not None and (short.endswith("_") or (package == "torch" and short in tables.VIEWS)):
+            return m.distribute(
+                first, node, lambda v: self.method(v, short, rest, node) if isinstance(v, Obj) else None
+            )
         if any(MODULE in obj.roles for _, obj in objects(tuple(arguments.values()))):
             return None
         return self.operate(name if package.startswith("numpy") else short, arguments, node)
+
+    def _wrap(self, name: str, value: Value, arguments: Arguments, node: ir.Node) -> Obj:
+        # `torch.Tensor(n)` takes a size.
+        if not isinstance(value, Obj) or isinstance(value, Seq) or (name.endswith("Tensor") and not is_tensor(value)):
+            return self.operate("tensor", arguments, node)
+        view = self.view(value, tables.VIEW_FUNCTIONS[name], node)
+        if constant(arguments.keywords.get("requires_grad")):
+            view.add_role(LEAF)
+        return view
