@@ -19,7 +19,6 @@ from torchlint.api import (
     Write,
     given,
     names_in,
-    objects,
     root,
     site,
     subject,
@@ -29,7 +28,7 @@ from torchlint.api import (
 
 from ..wording import assumption, change_note, device_caveat, qualified, told
 from .best import is_best_so_far
-from .second_names import self_copies, stored_modules
+from .second_names import second_names, self_copies, stored_modules
 from .stale import stale_aliases
 from .stale.kept import StaleAlias, from_state_dict, outlives
 
@@ -120,7 +119,7 @@ def _kept_models(trace: Trace) -> Iterator[Report]:
         if store.into == "append" and outlives(store.holder, store.loop):
             again = (s for _, m, s in kept if m is module and s.holder is store.holder and site(s) == site(store))
             until = next((later.time for later in again if later.time > store.time), 0)
-        elif store.into != "append" and not _is_own_name(store, module) and is_best_so_far(trace, store):
+        elif store.into != "append" and not _is_own_name(trace, store, module) and is_best_so_far(trace, store):
             until = math.inf
         change = next(trace.storage.overwrites(module, guard, store.time, until), None) if until else None
         if change is not None and (change.evidence == "seen" or _is_model(trace, module)):
@@ -129,10 +128,19 @@ def _kept_models(trace: Trace) -> Iterator[Report]:
                 yield _model_report(store, change, read)
 
 
-def _is_own_name(store: Store, module: Obj) -> bool:
+def _is_own_name(trace: Trace, store: Store, module: Obj) -> bool:
     """`model = model.to(device)` keeps nothing."""
-    previous = store.previous
-    return previous is not None and not any(names_in(previous)) and any(obj is module for _, obj in objects(previous))
+    if module.owner is not None and (module.owner, module.name) == (store.holder, store.slot):
+        return True
+    stores = [other for _, held, other in trace.shared(stored_modules) if held is module]
+    beside = (other for other in stores if (other.holder or other.frame) is (store.holder or store.frame))
+    first = next(beside)
+    return (
+        first.slot == store.slot
+        and first.loop is not store.loop
+        and not is_best_so_far(trace, first)
+        and first not in trace.shared(second_names)
+    )
 
 
 def _is_model(trace: Trace, module: Obj) -> bool:

@@ -114,7 +114,7 @@ def _overlaps(trace: Trace, earlier: list[Step], later: list[Step]) -> Iterator[
         if guard := trace.containment.overlap(one[:2], other[:2]):
             yield _Overlap(trace, earlier, later, one.weights, other.weights, guard)
         elif not (one.guard.selective or other.guard.selective):
-            for part in _held_twice(trace):
+            for part in trace.shared(_held_twice):
                 guard = trace.containment.within(part, one.weights) & trace.containment.within(part, other.weights)
                 if guard := guard & one.guard & other.guard:
                     yield _Overlap(trace, earlier, later, part, part, guard)
@@ -149,6 +149,10 @@ class _Overlap:
         )
         self.guard = guard - frozen
 
+    @property
+    def _name(self) -> str:
+        return weights_name(self.shared)
+
     def _updates(self, step: Step) -> Guard:
         return self.trace.training.updates(step, (ALWAYS, self.shared))[0] & self.guard
 
@@ -177,7 +181,7 @@ class _Overlap:
         self, cause: BuildOptimizer | Obj, message: str, help_: str, steps: list[Note], condition: str | None = None
     ) -> Report:
         other = self.second_built if cause is self.first_built else self.first_built
-        note = Note(cause, f"takes {weights_name(self.shared)}", "optimizer")
+        note = Note(cause, f"takes {self._name}", "optimizer")
         story = [
             *([Note(other, "owns them too", "other optimizer")] if other.time > 0 else []),
             note,
@@ -201,7 +205,7 @@ class _Overlap:
                 inner.time, min(following, default=float("inf"))
             )
             if self.trace.possible(guard & self._has_gradient(inner)):
-                message = f"this inner optimizer steps {weights_name(self.shared)}, which the outer one owns, so the inner loop trains the real model"
+                message = f"the outer optimizer owns {self._name}, so this inner one trains the real model"
                 steps = [Note(inner, "changes them for good"), Note(outer[0], "the outer optimizer steps them too")]
                 return self._report(
                     built, message, "adapt a `copy.deepcopy` of the model, or restore the weights afterwards", steps
@@ -220,7 +224,7 @@ class _Overlap:
                 - self.trace.training.cleared(self.shared, one.time, other.time)
             )
             if self.trace.possible(guard & (self._has_gradient(one) | self._unseen_gradient(one))):
-                message = f"two optimizers own {weights_name(self.shared)}, so each gradient is applied twice"
+                message = f"two optimizers own {self._name}, so each gradient is applied twice"
                 notes = [Note(one, "applies the gradient"), Note(other, "applies it again")]
                 return self._report(self._wider, message, "give each parameter to one optimizer", notes)
         return None
@@ -246,7 +250,7 @@ class _Overlap:
         for one, other in itertools.product(wide[:4], narrow[:4]):
             interleaved = any(a is b and a.loop.time > self.second_built.time for a, b in shared_loops(one, other))
             if interleaved and self.trace.possible(self._updates(one) & self._updates(other) & self._has_gradient(one)):
-                message = f"this optimizer also takes in {weights_name(self.shared)}, which another was given on its own, so both losses train them"
+                message = f"this optimizer takes in {self._name}, which another one owns, so both losses train them"
                 notes = [Note(other, "steps them for one loss"), Note(one, "steps them for the other")]
                 return self._report(
                     self._wider, message, "leave them out of this optimizer's parameters", notes, "that is not intended"
@@ -267,7 +271,7 @@ class _Overlap:
             guard = (self._updates(step) & self._updates(self.later[0])) - self._restored(step.time, self.later[0].time)
             in_sequence = SEQUENTIAL.search(dotted_name(current.loop) or "")
             if not in_sequence and self._data_depends_on(current, step) and self.trace.possible(guard):
-                message = f"each pass builds a new optimizer but keeps {weights_name(self.shared)}, so it starts from the last pass's training"
+                message = f"a new optimizer does not reset {self._name}, so each pass starts where the last ended"
                 notes = [Note(step, "changes them for good")]
                 return self._report(
                     first,

@@ -223,13 +223,13 @@ class _TwoPasses:
     def _dropped(self) -> Store | None:
         """Where a helper assigns the new state to its own parameter."""
         for store in self.trace.between(Store, self.before.event.time - 1, self.after.event.time):
+            in_helper = _rebinds_parameter(store) and store.frame is not self.loop.frame
             if (
-                _rebinds_parameter(store)
-                and store.frame is not self.loop.frame
+                in_helper
                 and _origins(store.previous) & self.stuck
+                and self.produced & sources([store.value], self.loop.time)
             ):
-                if self.produced & sources([store.value], self.loop.time):
-                    return store
+                return store
         return None
 
     def _detached(self) -> bool:

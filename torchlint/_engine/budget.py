@@ -18,8 +18,8 @@ from torchlint._engine.guards import meter
 class Depth(NamedTuple):
     allowance: int
     ceiling: int
-    #: The size of the largest function that is followed although it mentions nothing of interest.
-    largest_plain: float
+    #: The size of the largest function that is followed.
+    largest: float
 
 
 #: For code that mentions nothing of interest, for code that does, and for code that was seen to train.
@@ -54,7 +54,7 @@ class Budget:
     def spent(self) -> bool:
         return self.steps > self.limit
 
-    def grant(self, trains: bool, plain_size: int, from_generous_caller: bool, call_depth: int) -> int | None:
+    def grant(self, trains: bool, size: int, from_generous_caller: bool, call_depth: int) -> int | None:
         """The limit for a call, or None if it is not to be followed."""
         charge = (meter.work - self._work) // GUARD_WORK_PER_STEP
         self.steps += charge
@@ -65,7 +65,7 @@ class Budget:
             limit = min(self.ceiling, self.steps + self.depth.allowance)
         else:
             limit = self.limit
-        if self.steps > limit or call_depth > MAX_CALL_DEPTH or plain_size > self.depth.largest_plain:
+        if self.steps > limit or call_depth > MAX_CALL_DEPTH or size > self.depth.largest:
             self.refusals += 1
             self.training_refusals += trains
             return None

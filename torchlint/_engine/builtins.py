@@ -38,7 +38,7 @@ Model = Callable[[Arguments, ir.Node], Value | None]
 
 #: They read their arguments, and keep and change nothing.
 READERS = frozenset(
-    "print sum min max abs round float int str repr format any all pow divmod open hash bool callable issubclass".split()
+    "print sum min max abs round float int str repr format any all pow divmod open hash bool callable".split()
 )
 READING_PACKAGES = ("logging.", "math.", "os.", "time.", "warnings.", "json.", "pickle.", "operator.", "pprint.")
 PLAIN_TYPES = {f"builtins.{kind.__name__}": kind for kind in (int, float, str, bool, list, tuple, set, dict, bytes)}

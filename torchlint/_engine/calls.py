@@ -26,7 +26,6 @@ from torchlint._engine.values import (
     Seq,
     Super,
     Value,
-    options,
 )
 from torchlint._syntax import ir
 
@@ -34,6 +33,8 @@ if TYPE_CHECKING:
     from torchlint._engine.machine import Machine
 
 MAX_RECURSION = 2
+#: A function that handles weights is followed up to this many times the size of one that does not.
+INTEREST_DISCOUNT = 3
 #: Followed whatever their size, since an object means little without them.
 ESSENTIAL = frozenset({"__init__", "forward"})
 #: The role of an instance that may belong to a subclass, and so may have other hooks than its class.
@@ -90,7 +91,7 @@ class Calls:
     def method(self, receiver: Value, name: str, arguments: Arguments, node: ir.Node) -> Value:
         m = self.m
         if isinstance(receiver, Choice):
-            if m.library.is_plain_method(name) and all(type(o) is Obj and not o.cls for _, o in options(receiver)):
+            if m.library.is_plain_method(name) and all(type(o) is Obj and not o.cls for _, o in receiver.options):
                 return m.operate(name, arguments.after(receiver), node)
             return m.distribute(receiver, node, lambda option: self.method(option, name, arguments, node))
         if isinstance(receiver, Obj):
@@ -157,11 +158,11 @@ class Calls:
         trains = definition in module.functions_mentioning(m.library.landmarks)
         recursion = sum(frame.function is not None and frame.function.node is definition for frame in m.frame.stack())
         if recursion < MAX_RECURSION and not self._is_placeholder(function, arguments):
-            wanted = m.frame.scope is None or definition.name in ESSENTIAL
-            plain = not wanted and definition not in module.functions_mentioning(m.library.vocabulary)
-            limit = m.budget.grant(
-                trains, definition.summary.size * plain, m.frame.generous or m.frame.scope is None, m.frame.depth
-            )
+            is_root = m.frame.scope is None
+            size = 0 if trains or is_root or definition.name in ESSENTIAL else definition.summary.size
+            if definition in module.functions_mentioning(m.library.vocabulary):
+                size //= INTEREST_DISCOUNT
+            limit = m.budget.grant(trains, size, m.frame.generous or is_root, m.frame.depth)
             if limit is not None:
                 return self._run(function, arguments, node, limit, trains, on_yield)
         result = self._not_followed(function, arguments, node)

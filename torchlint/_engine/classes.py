@@ -58,6 +58,16 @@ class Class(Value):
         found = ((name, cls.definition(name)) for cls in reversed(self.mro) for name in cls.bindings)
         return {name: definition for name, definition in found if definition is not None}
 
+    def reached(self, name: str) -> set[str]:
+        """The methods that a method calls on `self`, directly or not, and itself."""
+        reached, pending = set(), [name]
+        while pending:
+            current = pending.pop()
+            if current not in reached and current in self.methods:
+                reached.add(current)
+                pending += self.methods[current].summary.self_reads
+        return reached
+
     @cached_property
     def fields(self) -> tuple[str, ...] | None:
         """The fields, if it is a dataclass or a named tuple."""

@@ -9,7 +9,7 @@ from torchlint._engine.containers import flatten
 from torchlint._engine.events import Remove, Store
 from torchlint._engine.guards import ALWAYS
 from torchlint._engine.managers import EXIT_STACK
-from torchlint._engine.values import NONE, Arguments, Const, Count, Dict, Item, Obj, Seq, Value, constant, objects
+from torchlint._engine.values import NONE, Arguments, Const, Count, Dict, Item, Obj, Seq, Value, candidates, constant
 from torchlint._syntax import ir
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class ContainerMethods:
         store = m.statements.record(Store("append", sequence, None, value, flatten([value])), node)
         # What is collected now may be used one by one later, which takes two of them to show.
         if m.loop is not None and m.frame.module.mentions(m.library.landmarks):
-            m.changes += any(obj.origin and not obj.kind for _, obj in objects(store.contents))
+            m.changes += any(obj.origin and not obj.kind for obj in candidates(store.contents))
         m.containers.append(sequence, value if type(value) is Const else m.statements.as_named(store), stands_for)
 
     def delete(self, container: Value, key: Value, node: ir.Node) -> None:

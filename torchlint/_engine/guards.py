@@ -25,6 +25,11 @@ class Meter:
     work = 0
     limit = float("inf")
 
+    def charge(self) -> None:
+        self.work += 1
+        if self.work > self.limit:
+            raise TooComplex
+
 
 meter = Meter()
 
@@ -32,7 +37,7 @@ meter = Meter()
 class Unknown:
     """One yes-or-no question that the source does not answer."""
 
-    __slots__ = ("conjunctions", "nodes", "question", "rank", "selective", "values")
+    __slots__ = ("conjunctions", "disjunctions", "nodes", "question", "rank", "selective", "values")
 
     def __init__(self, question: str, values: tuple[object, ...], selective: bool) -> None:
         self.rank = next(_ranks)
@@ -41,6 +46,7 @@ class Unknown:
         self.selective = selective
         self.nodes: dict[tuple[Guard, Guard], Guard] = {}
         self.conjunctions: dict[tuple[Guard, Guard], Guard] = {}
+        self.disjunctions: dict[tuple[Guard, Guard], Guard] = {}
 
     def node(self, no: Guard, yes: Guard) -> Guard:
         if no is yes:
@@ -84,18 +90,25 @@ class Guard:
         unknown = self._unknown
         found = unknown.conjunctions.get((self, other))
         if found is None:
-            meter.work += 1
-            if meter.work > meter.limit:
-                raise TooComplex
-            if other._unknown is unknown:
-                found = unknown.node(self._no & other._no, self._yes & other._yes)
-            else:
-                found = unknown.node(self._no & other, self._yes & other)
-            unknown.conjunctions[self, other] = found
+            meter.charge()
+            no, yes = (other._no, other._yes) if other._unknown is unknown else (other, other)
+            found = unknown.conjunctions[self, other] = unknown.node(self._no & no, self._yes & yes)
         return found
 
     def __or__(self, other: Guard) -> Guard:
-        return ~(~self & ~other)
+        if self is other or other is NEVER or self is ALWAYS:
+            return self
+        if self is NEVER or other is ALWAYS:
+            return other
+        if self._unknown.rank < other._unknown.rank:
+            self, other = other, self
+        unknown = self._unknown
+        found = unknown.disjunctions.get((self, other))
+        if found is None:
+            meter.charge()
+            no, yes = (other._no, other._yes) if other._unknown is unknown else (other, other)
+            found = unknown.disjunctions[self, other] = unknown.node(self._no | no, self._yes | yes)
+        return found
 
     def __sub__(self, other: Guard) -> Guard:
         return self & ~other

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from torchlint._syntax import ir
 
 MAX_OPTIONS = 8
-MAX_GUARD_SIZE = 64
+MAX_GUARD_SIZE = 48
 BEFORE_THE_ROOT = -(10**9)
 _ABSENT = object()
 
@@ -117,10 +117,11 @@ class Machine:
         guard = self.guard
         if value.options[-1][0] is guard:
             return value.options[-1][1]
-        possible = [option for option in value.options if option[0] & guard is not NEVER]
-        if len(possible) == 1:
-            return possible[0][1]
-        return value if len(possible) in (0, len(value.options)) else Choice(tuple(possible))
+        if value.narrowed is None or value.narrowed[0] is not guard:
+            possible = [option for option in value.options if option[0] & guard is not NEVER]
+            left = value if len(possible) in (0, len(value.options)) else Choice(tuple(possible))
+            value.narrowed = (guard, possible[0][1] if len(possible) == 1 else left)
+        return value.narrowed[1]
 
     def merge(self, outcomes: Iterable[tuple[Guard, Value]], node: ir.Node) -> Value:
         """One value for outcomes on paths that exclude each other."""

@@ -19,27 +19,22 @@ from torchlint._engine.containers import flatten
 from torchlint._engine.events import Call, Discard, Event, Frame, Gap, Iterate, Operation, Recall, Return, Store
 from torchlint._engine.guards import ALWAYS, Guard, TooComplex
 from torchlint._engine.machine import Machine
+from torchlint._engine.method_order import CONSTRUCTORS, forget_mutable_state, providers_of
 from torchlint._engine.project import top_level
 from torchlint._engine.unseen import unknown_arguments
 from torchlint._engine.values import (
     Arguments,
-    Const,
     Count,
-    Dict,
     Generator,
     Item,
     Obj,
     Scope,
-    Seq,
     Value,
-    options,
 )
 from torchlint._syntax import ir
 
-MAX_PROVIDERS = 3
 MAX_CONSTRUCTOR_SIZE = 300
 HOOKS = "<hooks>"
-CONSTRUCTORS = ("__init__", "__post_init__")
 
 
 Kind = Literal["script", "function", "method", "hooks"]
@@ -122,12 +117,11 @@ class Roots:
             with m.trial():
                 budget.start(size, depth)
                 play()
-                if depth is not DEEP and not final and (cut_short or budget.refusals > refusals):
-                    if budget.training_refusals > training_refusals or any(
-                        map(m.library.is_training, m.events[before:])
-                    ):
-                        m.calls.covered &= covered
-                        return False
+                could_see_more = depth is not DEEP and not final and (cut_short or budget.refusals > refusals)
+                missed_training = budget.training_refusals > training_refusals
+                if could_see_more and (missed_training or any(map(m.library.is_training, m.events[before:]))):
+                    m.calls.covered &= covered
+                    return False
                 if len(m.events) > before:
                     self._inspect(Run(kind, m.events, m.raised, has_caller))
         except (TooComplex, RecursionError):
@@ -201,16 +195,7 @@ class Roots:
         else:
             arguments = Arguments(spread_keywords=(m.unknown(cls.node),))
         m.classes.initialize(instance, cls, arguments, cls.node)
-        others = [method.summary for name, method in cls.methods.items() if name not in CONSTRUCTORS]
-        for name, value in list(instance.attrs.items()):
-            held = [option for _, option in options(value)]
-            rewritten = any(name in summary.self_writes for summary in others)
-            if all(isinstance(option, Const) and (rewritten or option.value is None) for option in held):
-                del instance.attrs[name]
-            elif rewritten or any(name in summary.self_fills for summary in others):
-                for container in held:
-                    if isinstance(container, Seq | Dict):
-                        container.open = True
+        forget_mutable_state(cls, instance)
         return instance
 
     def _run_methods(self, cls: Class, own: list[ir.FunctionDef], names: list[str], again: bool) -> list[str]:
@@ -247,7 +232,7 @@ class Roots:
         library = self.m.library
         for name, method in cls.methods.items() if self._training else ():
             if name not in cls.bindings and name not in used:
-                reached = self._reached(cls, name)
+                reached = cls.reached(name)
                 inherited = (cls.methods[other].summary.names for other in reached - cls.bindings.keys())
                 handles_weights = any(names & (library.vocabulary - library.landmarks) for names in inherited)
                 if handles_weights and any(
@@ -255,41 +240,9 @@ class Roots:
                 ):
                     yield method
 
-    @staticmethod
-    def _reached(cls: Class, name: str) -> set[str]:
-        """The methods that a method calls on `self`, directly or not, and itself."""
-        reached, pending = set(), [name]
-        while pending:
-            current = pending.pop()
-            if current not in reached and current in cls.methods:
-                reached.add(current)
-                pending += cls.methods[current].summary.self_reads
-        return reached
-
-    def _providers(self, cls: Class, instance: Obj, name: str) -> list[str]:
-        """For each attribute that a method needs and nothing has set, the one method that sets it."""
-        reached = self._reached(cls, name)
-        summaries = [cls.methods[other].summary for other in reached]
-        needed = {attribute for summary in summaries for attribute in summary.self_reads}
-        needed -= {attribute for summary in summaries for attribute in summary.self_fills}
-        written = {attribute for summary in summaries for attribute in summary.self_writes}
-        providers: dict[str, None] = {}
-        for attribute in sorted(needed - cls.methods.keys()):
-            value = instance.attrs.get(attribute)
-            empty = (isinstance(value, Seq) and not value.items) or (isinstance(value, Dict) and not value.entries)
-            if empty or (value is None and attribute not in written):
-                others = [method for method in cls.methods.values() if method.name not in CONSTRUCTORS]
-                setters = [method.name for method in others if empty and attribute in method.summary.self_fills]
-                setters = setters or [
-                    method.name for method in others if attribute in method.summary.self_writes - written
-                ]
-                if len(setters) == 1 and name not in self._reached(cls, setters[0]):
-                    providers[setters[0]] = None
-        return [provider for provider in cls.methods if provider in providers][:MAX_PROVIDERS]
-
     def _run_method(self, cls: Class, instance: Obj, name: str) -> None:
         m = self.m
-        providers = self._providers(cls, instance, name)
+        providers = providers_of(cls, instance, name)
         for provider in providers:
             self._call_method(cls, instance, provider)
             m.emit(Gap(), cls.node)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from torchlint._engine.containers import flatten
 from torchlint._engine.events import Discard, Operation, Return, Store
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of, fresh
-from torchlint._engine.values import NAMED, Choice, Const, Named, Obj, Seq, Value, objects, only
+from torchlint._engine.values import NAMED, Choice, Const, Named, Obj, Seq, Value, candidates, only
 from torchlint._syntax import ir
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class Statements:
 
     def as_named(self, store: Store) -> Value:
         """Marks the stored value if the store gives a second name to an object that had one."""
-        for _, obj in objects(store.value):
+        for obj in candidates([store.value]):
             is_instance = obj.kind is not None or obj.cls is not None
             computed = isinstance(obj.origin, Operation) and obj.origin.name != "deepcopy"
             if type(obj) is not Obj or (computed and not is_instance):

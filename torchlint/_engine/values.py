@@ -9,7 +9,7 @@ of a trace one dataflow graph.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -39,6 +39,8 @@ class Choice(Value):
     """Different values on different paths."""
 
     options: tuple[tuple[Guard, Value], ...]
+    #: The guard that it was last read under, and what was left of it.
+    narrowed: tuple[Guard, Value] | None = field(default=None, init=False)
 
 
 @dataclass(slots=True, eq=False)
@@ -271,6 +273,15 @@ def objects(values: Value | tuple[Value, ...] | None, guard: Guard = ALWAYS) -> 
             for when, option in options(value, guard):
                 if isinstance(option, Obj):
                     yield when, option
+
+
+def candidates(values: Iterable[Value | None]) -> Iterator[Obj]:
+    """As `objects`, but cheaper, where it does not matter on which paths."""
+    for value in values:
+        if isinstance(value, Obj):
+            yield value
+        elif isinstance(value, Choice):
+            yield from candidates([option for _, option in value.options])
 
 
 def only(value: Value | None) -> Value | None:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from torchlint._engine.events import Call, Computation, Operation, Read
 from torchlint._engine.guards import ALWAYS, NEVER, Guard
-from torchlint._engine.values import Dict, Obj, Seq, Value, objects
+from torchlint._engine.values import Dict, Obj, Seq, Value, candidates, objects
 from torchlint._facts.modes import grad_enabled
 from torchlint._facts.timeline import Timeline
 from torchlint._models import tables
@@ -146,7 +146,7 @@ class Graph:
 
 def sources(values: Iterable[Value], since: int = 0) -> set[Obj]:
     """The objects that values were computed from in any way, themselves included, back to a time."""
-    pending = [obj for _, obj in objects(tuple(values))]
+    pending = [*candidates(values)]
     found = set(pending)
     while pending:
         obj = pending.pop()
@@ -160,7 +160,7 @@ def sources(values: Iterable[Value], since: int = 0) -> set[Obj]:
         if obj.origin is not None:
             inputs += obj.origin.operands
             inputs.append(obj.origin.receiver if isinstance(obj.origin, Call) else None)
-        for _, source in objects(tuple(value for value in inputs if value is not None)):
+        for source in candidates(inputs):
             if source not in found:
                 found.add(source)
                 pending.append(source)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from torchlint._engine.events import Event, Gap, Read, Store
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
-from torchlint._engine.values import Obj, objects
+from torchlint._engine.values import Obj, candidates, objects
 from torchlint._facts.containment import FOREVER, Containment, extent
 from torchlint._facts.graph import weights_used
 from torchlint._facts.timeline import Timeline
@@ -160,9 +160,12 @@ class Storage:
     @cached_property
     def kept(self) -> list[tuple[Guard, Obj, Store]]:
         """Each weight, or view of one, that is put in a variable, an attribute or a container."""
-        stored = ((when, obj, store) for store in self._timeline.of(Store) for when, obj in objects(store.contents))
         return [
-            (when & store.guard, obj, store) for when, obj, store in stored if is_weight(obj) and when & store.guard
+            (when, obj, store)
+            for store in self._timeline.of(Store)
+            if any(map(is_weight, candidates(store.contents)))
+            for when, obj in objects(store.contents, store.guard)
+            if is_weight(obj)
         ]
 
     def placements(self, weights: Obj, before: int) -> list[Move]:

@@ -46,10 +46,10 @@ class Launchers:
         if not known and (obj.kind or obj.cls or is_tensor(obj)):
             return None
         # `x.backward(y)` is also how a tensor takes an explicit gradient; a tensor has an origin.
-        if name == "backward" and first is not None and (known or obj.origin is None):
-            if known or any(loss.origin is not None or loss.owner is not None for _, loss in objects(first)):
-                self._tensors.backward(first, arguments, node)
-                return NONE
+        takes_loss = obj.origin is None and any(loss.origin or loss.owner for _, loss in objects(first))
+        if name == "backward" and first is not None and (known or takes_loss):
+            self._tensors.backward(first, arguments, node)
+            return NONE
         if name == "autocast":
             return self._contexts.autocast(self._mixed(obj, node), node)
         prepares = name in PREPARING or (name == "setup" and known)

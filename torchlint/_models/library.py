@@ -5,11 +5,11 @@ from __future__ import annotations
 from torchlint._engine.containers import flatten
 from torchlint._engine.events import Event, Operation, Store
 from torchlint._engine.machine import Machine
-from torchlint._engine.values import NONE, Arguments, Dict, Obj, Record, Seq, Value, objects
+from torchlint._engine.values import NONE, Arguments, Dict, Obj, Record, Seq, Value, candidates
 from torchlint._models import fastai, lightning, naming, tables
 from torchlint._models.accelerate import ACCELERATOR, FABRIC, Launchers
 from torchlint._models.contexts import Contexts
-from torchlint._models.events import Backward, Move, Save, Step
+from torchlint._models.events import Backward, Move, Recur, Save, Step
 from torchlint._models.fastai import Fastai
 from torchlint._models.lightning import LIGHTNING_MODULE, TRAINER, Lightning
 from torchlint._models.modules import MEMBERS, MOVES, Modules, kinds
@@ -204,7 +204,7 @@ class TorchLibrary:
         self._modules.copied(original, duplicate, deep, node)
 
     def is_worth_repeating(self, store: Store) -> bool:
-        for _, obj in objects(store.contents):
+        for obj in candidates(store.contents):
             if (isinstance(obj, View) and is_weight(obj)) or (
                 store.into == "append" and MODULE in obj.roles and obj.loop is not store.loop
             ):
@@ -212,11 +212,11 @@ class TorchLibrary:
         if store.frame.loop is None or store.slot not in store.frame.arguments or store.previous is None:
             return False
         # A helper assigns to a parameter that held an initial or a detached state.
-        held = [obj.origin.name for _, obj in objects(flatten([store.previous])) if obj.origin is not None]
+        held = [obj.origin.name for obj in candidates(flatten([store.previous])) if obj.origin is not None]
         return any(name in tables.INITIAL_VALUES or name == "detach" for name in held)
 
     def is_training(self, event: Event) -> bool:
-        return isinstance(event, Backward | Step)
+        return isinstance(event, Backward | Step) or (isinstance(event, Recur) and event.loop is not None)
 
     def is_instance(self, obj: Obj, type_name: str) -> bool | None:
         if type_name == "torch.Tensor":

@@ -161,9 +161,9 @@ class Modules:
         return weight
 
     def attribute(self, obj: Obj, name: str, node: ir.Node) -> Value | None:
-        if name in tables.PARAMETER_NAMES or name in tables.BUFFER_NAMES:
-            if MODULE in obj.roles or (obj.cls is None and obj.kind is None):
-                return self._weight(obj, name, node)
+        may_be_module = MODULE in obj.roles or (obj.cls is None and obj.kind is None)
+        if may_be_module and (name in tables.PARAMETER_NAMES or name in tables.BUFFER_NAMES):
+            return self._weight(obj, name, node)
         return None
 
     def replace_member(self, module: Obj, name: str, value: Value) -> None:

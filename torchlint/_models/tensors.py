@@ -22,6 +22,7 @@ from torchlint._engine.values import (
     Obj,
     Seq,
     Value,
+    candidates,
     constant,
     objects,
     only,
@@ -278,7 +279,7 @@ class Tensors:
             return m.distribute(
                 first, node, lambda v: self.method(v, short, rest, node) if isinstance(v, Obj) else None
             )
-        if any(MODULE in obj.roles for _, obj in objects(tuple(arguments.values()))):
+        if any(MODULE in obj.roles for obj in candidates(arguments.values())):
             return None
         return self.operate(name if package.startswith("numpy") else short, arguments, node)
 

@@ -30,7 +30,7 @@ class ExpressionLowering:
     def __init__(self) -> None:
         self.concrete: list[cst.CSTNode] = []
         self.summary = ir.Summary()
-        self.self_name: str | None = None
+        self.self_names: set[str] = set()
         self._lowerers: dict[type, Callable[[Any], ir.Expr]] = {
             cst.Name: self._name,
             cst.Attribute: self._attribute,
@@ -85,7 +85,7 @@ class ExpressionLowering:
         raise NotImplementedError
 
     def _is_self(self, node: cst.CSTNode) -> bool:
-        return type(node) is cst.Name and node.value == self.self_name
+        return type(node) is cst.Name and node.value in self.self_names
 
     def _note_fill(self, container: cst.CSTNode) -> None:
         while isinstance(container, cst.Subscript):

@@ -244,7 +244,10 @@ class Parameter(Node):
 
 @dataclass(slots=True, eq=False)
 class Summary:
-    """What a body mentions. Nested functions count towards the function around them."""
+    """What a body mentions. Nested functions count towards the function around them.
+
+    "self" is a method's first parameter, or any parameter of a top-level function.
+    """
 
     size: int = 0
     names: set[str] = field(default_factory=set)  # variables and attributes alike

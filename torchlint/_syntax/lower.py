@@ -192,15 +192,15 @@ class _Lowering(ExpressionLowering):
         keyword_only = self._parameters(parameters.kwonly_params)
         star = parameters.star_arg.name.value if isinstance(parameters.star_arg, cst.Param) else None
         double_star = parameters.star_kwarg.name.value if parameters.star_kwarg else None
-        around = (self.summary, self.self_name, self._in_class, self._in_function)
-        if self._in_class:
-            self.self_name = positional[0].name if positional else None
+        around = (self.summary, self.self_names, self._in_class, self._in_function)
+        if self._in_class or not self._in_function:
+            self.self_names = {parameter.name for parameter in (positional[:1] if self._in_class else positional)}
         summary = self.summary = ir.Summary()
         self._in_class, self._in_function = False, True
         start = len(self.concrete)
         body = lower_body()
         summary.size = len(self.concrete) - start
-        self.summary, self.self_name, self._in_class, self._in_function = around
+        self.summary, self.self_names, self._in_class, self._in_function = around
         if self._in_function:
             self.summary.nests_function = True
             self.summary.names |= summary.names
