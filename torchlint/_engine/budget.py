@@ -23,7 +23,7 @@ class Depth(NamedTuple):
 
 
 #: For code that mentions nothing of interest, for code that does, and for code that was seen to train.
-GLANCE = Depth(4, 600, 40)
+GLANCE = Depth(4, 400, 30)
 SHALLOW = Depth(40, 1_000, 150)
 DEEP = Depth(400, 10_000, 600)
 

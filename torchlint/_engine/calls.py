@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from torchlint._engine.budget import GLANCE
 from torchlint._engine.classes import Class
 from torchlint._engine.containers import flatten
 from torchlint._engine.events import Call, Frame
@@ -159,9 +160,7 @@ class Calls:
         recursion = sum(frame.function is not None and frame.function.node is definition for frame in m.frame.stack())
         if recursion < MAX_RECURSION and not self._is_placeholder(function, arguments):
             is_root = m.frame.scope is None
-            size = 0 if trains or is_root or definition.name in ESSENTIAL else definition.summary.size
-            if definition in module.functions_mentioning(m.library.vocabulary):
-                size //= INTEREST_DISCOUNT
+            size = 0 if trains or is_root else self._weighed_size(function, arguments)
             limit = m.budget.grant(trains, size, m.frame.generous or is_root, m.frame.depth)
             if limit is not None:
                 return self._run(function, arguments, node, limit, trains, on_yield)
@@ -169,6 +168,15 @@ class Calls:
         if on_yield is not None:
             m.loops.iterate(result, node, on_yield)
         return result
+
+    def _weighed_size(self, function: Function, arguments: Arguments) -> int:
+        m, definition, module = self.m, function.node, function.module
+        if definition.name in ESSENTIAL:
+            is_super_call = arguments.get(0) is next(iter(m.frame.arguments.values()), None)
+            if is_super_call or m.budget.depth is not GLANCE or module.mentions(m.library.landmarks):
+                return 0
+        of_interest = definition in module.functions_mentioning(m.library.vocabulary)
+        return definition.summary.size // (INTEREST_DISCOUNT if of_interest and m.budget.depth is not GLANCE else 1)
 
     def _not_followed(self, function: Function, arguments: Arguments, node: ir.Node) -> Value:
         receiver = arguments.get(0) if function.owner is not None else None

@@ -56,9 +56,7 @@ class Loops:
         if isinstance(value, Choice):
             return self._merged_items(value, node)
         if isinstance(value, Generator):
-            drained = m.adopt(Seq("list"), node)
-            value.run(lambda member: m.container_methods.add(drained, member, node))
-            value = drained
+            value = self._drain(value, node)
         if not isinstance(value, Obj):
             return [Item(ALWAYS, m.unknown(node), count) for count in SAMPLES]
         value = m.library.members(value) or value
@@ -80,6 +78,18 @@ class Loops:
         if Count.FIRST in counts and Count.LATER not in counts:
             return items + self.samples(value, [Count.LATER], node)
         return items
+
+    def _drain(self, generator: Generator, node: ir.Node) -> Seq:
+        m, frame = self.m, self.m.frame
+        drained = m.adopt(Seq("list"), node)
+
+        def collect(member: Value) -> None:
+            inner, m.frame = m.frame, frame
+            m.container_methods.add(drained, member, node)
+            m.frame = inner
+
+        generator.run(collect)
+        return drained
 
     def samples(self, collection: Obj, counts: Sequence[Count], node: ir.Node) -> list[Item]:
         return [Item(ALWAYS, self.m.part(collection, count, node), count) for count in counts]

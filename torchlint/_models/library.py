@@ -33,11 +33,12 @@ def _role(kind: str) -> str | None:
 
 
 class TorchLibrary:
-    landmarks = frozenset("backward manual_backward step zero_grad optim fit training_step".split())
     sure_landmarks = frozenset({"backward", "manual_backward"})
+    landmarks = sure_landmarks | frozenset(
+        "step zero_grad optim fit training_step RNN GRU LSTM RNNCell GRUCell LSTMCell".split()
+    )
     vocabulary = landmarks | frozenset(
-        "parameters named_parameters state_dict load_state_dict Parameter weight grad autocast copy_ "
-        "RNN GRU LSTM RNNCell GRUCell LSTMCell".split()
+        "parameters named_parameters state_dict load_state_dict Parameter weight grad autocast copy_".split()
     )
     packages = frozenset("torch numpy lightning pytorch_lightning lightning_fabric accelerate fastai".split())
     canonical = staticmethod(naming.canonical)
@@ -216,7 +217,7 @@ class TorchLibrary:
         return any(name in tables.INITIAL_VALUES or name == "detach" for name in held)
 
     def is_training(self, event: Event) -> bool:
-        return isinstance(event, Backward | Step) or (isinstance(event, Recur) and event.loop is not None)
+        return isinstance(event, Backward | Step | Recur)
 
     def is_instance(self, obj: Obj, type_name: str) -> bool | None:
         if type_name == "torch.Tensor":

@@ -107,11 +107,12 @@ LAYERS = {
     **_layers(
         "LayerNorm GroupNorm BatchNorm1d BatchNorm2d BatchNorm3d", Layer("always", False, follows_rebinding=True)
     ),
-    **_layers("SyncBatchNorm RMSNorm Bilinear", Layer("always", False)),
+    **_layers("SyncBatchNorm", Layer("always", False)),
+    **_layers("RMSNorm Bilinear", Layer("for the input", False)),
     **_layers("Embedding EmbeddingBag", Layer("never", False)),
     **_layers(_COMPOSITES, Layer("always", True)),
     **_layers("RNN GRU LSTM", Layer("always", True, "sequence")),
-    **_layers("RNNCell GRUCell LSTMCell", Layer("always", True, "cell")),
+    **_layers("RNNCell GRUCell LSTMCell", Layer("for the input", True, "cell")),
 }
 BATCH_NORMS = frozenset(f"torch.nn.{name}" for name in ("BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"))
 SEQUENCES = frozenset({"torch.nn.Sequential", "torch.nn.ModuleList", "torch.nn.ParameterList"})

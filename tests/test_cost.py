@@ -1,0 +1,49 @@
+"""The work, counted in steps, grows with the size of the code and no faster."""
+
+import pytest
+from programs import FIXTURES, findings
+
+from torchlint._engine.machine import Machine
+from torchlint._engine.project import Project
+from torchlint._engine.roots import Roots
+from torchlint._models.library import TorchLibrary
+
+
+def steps(path, text):
+    project = Project()
+    machine = Machine(project, project.module(path, text), TorchLibrary)
+    roots = Roots(machine, lambda run: None)
+    roots.run()
+    assert roots.abandoned == 0
+    return machine.budget.steps
+
+
+def doubling_calls(size):
+    calls = "".join(f"def f{i}(x):\n    return f{i + 1}(x) + f{i + 1}(x)\n" for i in range(size))
+    return f"{calls}def f{size}(x):\n    x.backward()\n"
+
+
+def nested_loops(size):
+    loops = "".join(f"{' ' * depth}for x in data:\n" for depth in range(1, size))
+    return f"def train(data, optimizer):\n{loops}{' ' * size}data.backward(); optimizer.step()\n"
+
+
+def crossed_flags(size):
+    tests = "".join(
+        f"    if a.f{i % 23} and not a.f{i * 7 % 23}:\n        x = x.g{i}\n    if x in (1, 2, y):\n        y = x\n"
+        for i in range(size)
+    )
+    return f"def train(a, x, y):\n{tests}    x.backward()\n"
+
+
+@pytest.mark.parametrize(("program", "size"), [(doubling_calls, 20), (nested_loops, 9), (crossed_flags, 40)])
+def test_twice_the_code_costs_at_most_four_times_the_steps(tmp_path, program, size):
+    small, large = (steps(tmp_path / "main.py", program(n)) for n in (size, 2 * size))
+    assert large <= 4 * small
+
+
+def test_deep_expressions_do_not_hide_a_finding(tmp_path):
+    bug = (FIXTURES / "cases/aliased-snapshot/minimal-helper/bad/main.py").read_text()
+    ladder = "if x == 0: pass\n" + "".join(f"elif x == {i}: y = {i}\n" for i in range(1, 300))
+    (tmp_path / "main.py").write_text(f"{bug}total = {' + '.join(['x'] * 600)}\n{ladder}")
+    assert [finding.code for finding in findings(tmp_path / "main.py")] == ["TL101"]
