@@ -73,7 +73,7 @@ def device_caveat(trace: Trace, alias: Obj) -> tuple[str, str | None]:
     condition, device = trace.storage.device_condition(alias)
     if device is None:
         return "", None
-    where = {"cpu": "on the CPU", "cuda": "on CUDA"}.get(device, "already on that device")
+    where = {"cpu": "on the CPU", "cuda": "on CUDA", "float": "in float32"}.get(device, "already on that device")
     copies = " (on CUDA, `.cpu()` copies)" if device == "cpu" else ""
     if condition == "shares":
         return f", as the weights are {where}{copies}", None

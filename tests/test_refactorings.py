@@ -84,8 +84,9 @@ def move(tree, whole_loops):
                 inside = known.union(*(variables(head) for head in heads if head))
                 visit(statement.body, inside)
                 visit(getattr(statement, "orelse", []), inside | variables(statement))
-            elif not whole_loops and isinstance(statement, ast.Assign | ast.Expr) and is_movable([statement]):
-                if any(isinstance(n, ast.Call) for n in ast.walk(statement)):
+            elif not whole_loops and isinstance(statement, ast.Assign | ast.Expr):
+                calls = any(isinstance(n, ast.Call) for n in ast.walk(statement))
+                if calls and is_movable([statement]):
                     block[position] = as_helper(tree, [statement], known)
             if not isinstance(statement, ast.FunctionDef | ast.ClassDef):
                 known = known | variables(statement)

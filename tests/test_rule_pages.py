@@ -48,5 +48,5 @@ def test_the_rule_of_the_guide_works(tmp_path):
     rules = [cls() for cls in runpy.run_path(str(tmp_path / "acme_rules.py"))["RULES"]]
     outcome = lint([tmp_path / "train.py"], rules)
     assert [(f.code, f.label.start.row, f.message) for f in outcome.findings] == [
-        ("ACME101", 7, "`optimizer.step()` applies gradients that were just cleared")
+        ("ACME101", 8, "`optimizer.step()` applies gradients that were just cleared")
     ]

@@ -4,6 +4,7 @@ import copy
 import importlib
 import inspect
 import itertools
+import operator
 
 import numpy
 import pytest
@@ -184,6 +185,12 @@ def run_operation(name, fed_by_graph=False):
 def test_what_operations_save(name, fed_by_graph):
     weight, run = run_operation(name, fed_by_graph)
     assert backward_raises(run().sum(), lambda: weight.add_(1)) == (name in tables.SAVES_ALWAYS or fed_by_graph)
+
+
+@pytest.mark.parametrize("name", sorted(tables.DIVISIONS))
+def test_a_division_saves_its_divisor(name):
+    weight, divide = torch.rand(4, requires_grad=True), getattr(operator, name, torch.div)
+    assert backward_raises(divide(torch.ones(4), weight).sum(), lambda: weight.add_(1))
 
 
 @pytest.mark.parametrize("name", ["data", "detach", "numpy"])

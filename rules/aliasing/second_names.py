@@ -76,17 +76,28 @@ def _names(trace: Trace, tensor: Obj) -> Names | None:
     return trace.names_used(chain[-1].origin) if chain and chain[-1].origin is not None else None
 
 
+def _held_elsewhere(trace: Trace, written: Names, read: Names) -> Store | None:
+    """An object holds the very model that it is later given to copy from."""
+    for store in written:
+        alternatives = [other for other in trace.of(Store) if (other.holder, other.slot) == (store.holder, store.slot)]
+        if (
+            store not in read
+            and store.into == "attribute"
+            and len(alternatives) == len(list(objects(store.value))) == 1
+        ):
+            return store
+    return None
+
+
 def self_copies(trace: Trace) -> Iterator[SelfCopy]:
     for write in trace.of(Write):
-        if (
-            tables.PARAMETER not in root(write.target).roles
-            or write.name not in COPYING
-            or not trace.shared(second_names)
-        ):
+        if tables.PARAMETER not in root(write.target).roles or write.name not in COPYING:
             continue
         written = trace.names_used(write) if write.name == "load_state_dict" else _names(trace, write.target)
         for source in sorted(sources(write.operands, write.time - NEARBY), key=lambda obj: obj.time):
             read = _names(trace, source) if root(source) is root(write.target) else None
-            if written is not None and read is not None and (store := deciding_store(trace, written, read)):
+            if written is None or read is None:
+                continue
+            if store := deciding_store(trace, written, read) or _held_elsewhere(trace, written, read):
                 yield SelfCopy(write, store, store in written)
                 break

@@ -23,6 +23,7 @@ from torchlint.api import (
     Step,
     Trace,
     Use,
+    Value,
     Write,
     ZeroGrad,
     any_of,
@@ -104,15 +105,15 @@ class MutationBeforeBackward(Rule):
             for use in uses:
                 freed[use.event] = freed.get(use.event, NEVER) | (backward.guard - backward.retains)
         for returned in trace.of(Return) if trace.kind in ("function", "method") and not trace.has_caller else ():
-            for use in trace.graph.uses(returned) if _is_loss(returned) else ():
+            for use in trace.graph.uses(returned) if _is_loss(returned.operands) else ():
                 pending = not trace.between(Backward, use.event.time, returned.time)
                 if pending and not trace.storage.in_eval_mode(use.weights, use.event):
                     yield from _check_use(trace, use, returned, use.guard)
 
 
-def _is_loss(returned: Return) -> bool:
-    """Whether a reduction, a loss function, or a call on an output and something else is returned."""
-    for _, value in objects(returned.operands):
+def _is_loss(values: tuple[Value, ...], depth: int = 3) -> bool:
+    """Whether a reduction, a loss function, or a call on an output and something else is among the terms."""
+    for _, value in objects(values):
         origin = value.origin
         if origin is None:
             continue
@@ -120,6 +121,8 @@ def _is_loss(returned: Return) -> bool:
             return True
         if isinstance(origin, Call | Forward) and len(origin.operands) > 1:
             return any(output.origin for _, output in objects(origin.operands[0]))
+        if depth and origin.name in ("add", "sub", "mul", "truediv", "neg") and _is_loss(origin.operands, depth - 1):
+            return True
     return False
 
 
@@ -184,6 +187,8 @@ def _saved(trace: Trace, use: Use, change: Change) -> Saved | None:
 
 
 def _operation_saves(trace: Trace, use: Use) -> bool:
+    if use.event.name in tables.DIVISIONS:
+        return any(root(divisor) is use.weights for _, divisor in objects(use.event.arguments.get(1)))
     if use.event.name not in tables.SAVES_FOR_OTHERS:
         return use.event.name in tables.SAVES_ALWAYS
     operands = use.event.operands

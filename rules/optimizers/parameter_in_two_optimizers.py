@@ -270,7 +270,11 @@ class _Overlap:
                 continue
             guard = (self._updates(step) & self._updates(self.later[0])) - self._restored(step.time, self.later[0].time)
             in_sequence = SEQUENTIAL.search(dotted_name(current.loop) or "")
-            if not in_sequence and self._data_depends_on(current, step) and self.trace.possible(guard):
+            if (
+                not in_sequence
+                and (self._data_depends_on(current, step) or self._is_search(current))
+                and self.trace.possible(guard)
+            ):
                 message = f"a new optimizer does not reset {self._name}, so each pass starts where the last ended"
                 notes = [Note(step, "changes them for good")]
                 return self._report(
@@ -281,6 +285,15 @@ class _Overlap:
                     "the passes are meant to be independent",
                 )
         return None
+
+    def _is_search(self, current: Pass) -> bool:
+        """A grid of settings, or a table of results by setting, compares runs."""
+        if any(getattr(grid.origin, "name", None) == "itertools.product" for _, grid in objects(current.loop.iterable)):
+            return True
+        built = self.first_built.optimizer if isinstance(self.first_built, BuildOptimizer) else self.first_built
+        settings = built.origin.arguments.values() if built.origin else []
+        stores = (store for store in self.trace.between(Store, self.first_built.time) if store.loop is current)
+        return any(current.element is value for value in settings) and any(s.key is current.element for s in stores)
 
     def _data_depends_on(self, current: Pass, step: Step) -> bool:
         """Tasks and folds differ in their data. Phases of one training differ in their settings."""

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -8,14 +7,11 @@ from typing import NamedTuple
 from torchlint.api import (
     Call,
     Forward,
-    Frame,
-    Located,
     Loop,
     Note,
     Obj,
     Operation,
     Pass,
-    Read,
     Recur,
     Report,
     Rule,
@@ -24,10 +20,7 @@ from torchlint.api import (
     Trace,
     Value,
     View,
-    callee,
     constant,
-    dotted_name,
-    given,
     is_detached,
     objects,
     options,
@@ -39,10 +32,11 @@ from torchlint.api import (
     shared_loops,
     sources,
     tables,
-    text,
 )
 
-from ..wording import qualified
+from .unpassed_state import along_time, handwritten_cells, lost_state, unused_results
+
+JOINING = ("cat", "concat", "stack", "tensor")
 
 
 class LostStateUpdate(Rule):
@@ -108,7 +102,8 @@ class LostStateUpdate(Rule):
                     if report is not None:
                         reported.add(pair[0].loop)
                         yield report
-        yield from _unused_results(trace, reported)
+        yield from unused_results(trace, reported)
+        yield from handwritten_cells(trace, reported)
 
 
 class _Update(NamedTuple):
@@ -188,47 +183,53 @@ class _TwoPasses:
         event = self.before.event
         if not self.stuck or self.loop.frame.scope is None or not event.guard & self.after.event.guard:
             return None
-        is_cell = isinstance(event, Recur) and getattr(tables.LAYERS.get(event.forward.name), "recurrent", "") == "cell"
         if not self.wholly_stuck:
-            # `h, c_new = cell(x, (h, c))`. A state that is carried on some paths only is another matter.
-            pair = self.after.state
-            parts = [_origins(item.value) for item in pair.items] if isinstance(pair, Seq) else []
-            lost = isinstance(event, Recur) and any(part <= self.stuck for part in parts)
-            return self._report(None, "a part of ") if lost and not self.carried_by_inner_loop else None
-        if (None in self.stuck and not self._none_is_a_variable()) or self._prefix_grows():
+            return self._judge_parts() if isinstance(event, Recur) else None
+        if None in self.stuck and not self._none_is_a_variable():
+            return None
+        return self._judge_layer(event) if isinstance(event, Recur) else self._judge_parameter()
+
+    def _judge_parts(self) -> Report | None:
+        """`h, c_new = cell(x, (h, c))`. A state that is carried on some paths only is another matter."""
+        pair = self.after.state
+        lost = isinstance(pair, Seq) and any(_origins(item.value) <= self.stuck for item in pair.items)
+        return self._report(None, "a part of ") if lost and not self.carried_by_inner_loop else None
+
+    def _judge_layer(self, event: Recur) -> Report | None:
+        if self._prefix_grows():
             return None
         dropped = self._dropped()
-        in_plain_helper = dropped is not None and dropped.frame.name != "forward" and not self.carried_by_inner_loop
-        varies = not self.inputs.isdisjoint(self.following.members())
-        if isinstance(event, Recur):
-            if (
-                self._detached()
-                or self._fed_back()
-                or self._along_time()
-                or (is_cell and not self.carried_by_inner_loop)
-            ):
-                return self._report(dropped)
-            return (
-                self._report(dropped, condition="the passes are parts of one sequence")
-                if in_plain_helper and varies
-                else None
-            )
+        layer = tables.LAYERS.get(event.forward.name)
+        # A search may try several inputs from one state, but not from the initial one on every pass.
+        single_steps = layer is not None and layer.recurrent == "cell" and all(map(_is_initial, self.stuck))
+        if self._detached() or self._steps_through_time() or (single_steps and not self.carried_by_inner_loop):
+            return self._report(dropped)
+        if self._in_plain_helper(dropped) and not self.inputs.isdisjoint(self.following.members()):
+            return self._report(dropped, condition="the passes are parts of one sequence")
+        return None
+
+    def _judge_parameter(self) -> Report | None:
+        dropped = self._dropped()
         if dropped is None or not self._is_recurrence():
             return None
-        stepping = in_plain_helper or (not self.carried_by_inner_loop and (self._fed_back() or self._along_time()))
+        stepping = self._in_plain_helper(dropped) or (not self.carried_by_inner_loop and self._steps_through_time())
         if self._detached() or (stepping and all(map(_is_initial, self.stuck))):
             return self._report(dropped, condition=f"`{dropped.slot}` is meant to carry over from pass to pass")
         return None
 
+    def _in_plain_helper(self, dropped: Store | None) -> bool:
+        """A module's `forward` often takes an initial state and keeps the last one to itself."""
+        return dropped is not None and dropped.frame.name != "forward" and not self.carried_by_inner_loop
+
+    def _steps_through_time(self) -> bool:
+        return self._fed_back() or along_time(self.following, self.inputs)
+
     def _dropped(self) -> Store | None:
         """Where a helper assigns the new state to its own parameter."""
-        for store in self.trace.between(Store, self.before.event.time - 1, self.after.event.time):
-            in_helper = _rebinds_parameter(store) and store.frame is not self.loop.frame
-            if (
-                in_helper
-                and _origins(store.previous) & self.stuck
-                and self.produced & sources([store.value], self.loop.time)
-            ):
+        stores = self.trace.between(Store, self.before.event.time - 1, self.after.event.time)
+        for store in filter(_rebinds_parameter, stores):
+            held_the_state = store.frame is not self.loop.frame and _origins(store.previous) & self.stuck
+            if held_the_state and self.produced & sources([store.value], self.loop.time):
                 return store
         return None
 
@@ -244,56 +245,35 @@ class _TwoPasses:
         )
 
     def _fed_back(self) -> bool:
+        """Whether the second pass's input was computed from the first one's output."""
         event = self.before.event
         return (
-            event.forward.result if isinstance(event, Recur) else min(self.produced, key=lambda o: o.time, default=None)
-        ) in self.inputs or any(
-            obj.origin is not None and obj.origin.frame is event.frame and isinstance(obj.origin, Call | Forward)
-            for obj in self.inputs
+            event.forward.result in self.inputs
+            if isinstance(event, Recur)
+            else bool(self._calls(self.before) & self.inputs)
         )
+
+    def _calls(self, update: _Update) -> set[Obj]:
+        """The results of the calls in the helper that its new state comes from."""
+        mixed = sources([update.new_state], self.loop.time)
+        return {obj for obj in mixed if isinstance(obj.origin, Call | Forward) and obj.frame is update.event.frame}
 
     def _prefix_grows(self) -> bool:
         """Running the whole prefix again on each pass needs no state."""
-        earlier = sources(self.before.inputs, self.loop.time)
-        joins = (
-            obj.origin for obj in self.inputs if obj.origin and obj.origin.name in ("cat", "concat", "stack", "tensor")
-        )
-        fed_back = self._fed_back()
-        return fed_back and any(
-            join.time > self.before.event.time
-            and any(o in earlier and o.time < self.before.event.time for _, o in objects(join.operands))
-            and not isinstance(self.before.event, Store)
-            and join.frame is self.loop.frame
-            for join in joins
-        )
-
-    def _along_time(self) -> bool:
-        """Whether the loop cuts one tensor along another axis than the first."""
-        members = self.following.members()
-        for obj in self.inputs:
-            origin = obj.origin
-            key = origin.arguments.get(1) if origin is not None and origin.name == "index" else obj.key
-            if isinstance(key, Seq) and key.kind == "tuple" and members & sources(item.value for item in key.items[1:]):
-                return True
-            if (
-                origin is not None
-                and origin.name in ("split", "chunk", "unbind")
-                and any(m.owner is obj for m in members)
-            ):
-                return constant(origin.arguments.get(1 if origin.name == "unbind" else 2, "dim"), 0) != 0
-        return False
+        since, earlier = self.before.event.time, sources(self.before.inputs, self.loop.time)
+        joins = (obj.origin for obj in self.inputs if obj.origin and obj.origin.name in JOINING and obj.time > since)
+        joined = (obj for join in joins if join.frame is self.loop.frame for _, obj in objects(join.operands))
+        return self._fed_back() and any(obj in earlier and obj.time < since for obj in joined)
 
     def _is_recurrence(self) -> bool:
         """Whether the new state mixes the old one with the step's input, as `mask = mask.bool()` does not."""
-        update = self.before
+        update = self.after
+        if None in self.stuck:
+            calls = (result.origin for result in self._calls(update) if result.origin)
+            return any(value is update.state for call in calls for value in call.arguments.values())
         mixed = sources([update.new_state], self.loop.time)
-        if None not in self.stuck:
-            inputs = {obj for _, obj in objects(update.inputs) if self.current in passes(obj.loop)}
-            return self.stuck <= mixed and not mixed.isdisjoint(inputs | self.current.members())
-        calls = (
-            obj.origin for obj in mixed if isinstance(obj.origin, Call | Forward) and obj.frame is update.event.frame
-        )
-        return any(value is update.state for call in calls for value in call.arguments.values())
+        varying = {obj for _, obj in objects(update.inputs) if obj.time > self.loop.time and obj.cls is None}
+        return self.stuck <= mixed and not mixed.isdisjoint((varying - self.stuck) | self.following.members())
 
     def _none_is_a_variable(self) -> bool:
         """Whether the `None` comes from a variable that was set before the loop, and not from a default."""
@@ -305,59 +285,4 @@ class _TwoPasses:
         call = seen_from(self.before.event, self.loop)
         story = [Note(dropped, f"rebinds only the local `{dropped.slot}`", "rebind")] if dropped else []
         story.append(Note(self.before.event, "computes the new state", "update"))
-        return _report(call, self.loop, story, part, condition)
-
-
-def _report(call: Located, loop: Loop, story: list[Note], part: str = "", condition: str | None = None) -> Report:
-    cause = Note(call, "gets the same state on every pass", "call")
-    message = (
-        f"{part}the new state from `{text(call)}` never reaches the next pass, so every step starts from the same state"
-    )
-    message, confidence = qualified(message, condition)
-    help_ = "return the new state, and assign it to the variable that the loop passes in"
-    return Report(
-        cause, message, help_, [Note(loop, "this loop does not update the state", "loop"), cause, *story], confidence
-    )
-
-
-def _unused_results(trace: Trace, reported: set[Loop]) -> Iterator[Report]:
-    """`out, past = model(prompt)`, and then in a loop `out, present = model(token, past)`."""
-    unpackings: dict[tuple[Frame, object], list[Store]] = {}
-    for store in trace.of(Store):
-        if store.into == "variable":
-            stores = unpackings.setdefault((store.frame, store.node), [])
-            if not stores or stores[0].loop is store.loop:
-                stores.append(store)
-    several = [stores for stores in unpackings.values() if len(stores) > 1]
-    for first, inside in itertools.combinations(several[:40], 2):
-        current = inside[0].loop
-        if (
-            current is None
-            or current.loop in reported
-            or current.loop.time < first[0].time
-            or first[0].frame is not inside[0].frame
-        ):
-            continue
-        for state, result in zip(first, inside, strict=True) if len(first) == len(inside) else ():
-            if state.slot not in (result.slot, "_") and _is_ignored_successor(trace, state, result, current):
-                story = [
-                    Note(state, f"`{state.slot}` is set here, once"),
-                    Note(result, f"`{result.slot}` is never used"),
-                ]
-                yield _report(
-                    given(result), current.loop, story, condition=f"`{result.slot}` is the next `{state.slot}`"
-                )
-
-
-def _is_ignored_successor(trace: Trace, state: Store, result: Store, current: Pass) -> bool:
-    new, old = ({obj for _, obj in objects(store.value)} for store in (result, state))
-    same_callee = (dotted_name(callee(given(state))) or 0) == dotted_name(callee(given(result)))
-    if not old or not same_callee or not old <= sources([result.value], current.loop.time):
-        return False
-    later = trace.between(Store, result.time)
-    fed_back = any(
-        s.loop is current and s.node is result.node and s.slot != result.slot and s.previous for s in trace.of(Store)
-    )
-    used = any(obj in new for event in trace.between(Read, result.time) for _, obj in objects(event.operands))
-    kept = any(s.slot == state.slot or any(obj in new for _, obj in objects(s.contents)) for s in later)
-    return fed_back and not used and not kept
+        return lost_state(call, self.loop, story, part, condition)

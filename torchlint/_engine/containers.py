@@ -249,7 +249,7 @@ class Containers:
         elif container.cls is not None and container.cls.lookup("__setitem__"):
             m.calls.method(container, "__setitem__", Arguments([key, value]), node)
         elif not m.library.store_item(container, key, value, node):
-            store = m.statements.record(Store("item", container, shape(key), value, flatten([value])), node)
+            store = m.statements.record(Store("item", container, shape(key), value, flatten([value]), key=key), node)
             value = value if type(value) is Const else m.statements.as_named(store)
             members = m.library.members(container) or container
             if isinstance(members, Dict):

@@ -47,6 +47,10 @@ class Frame:
     def name(self) -> str:
         return self.function.node.name if self.function else "<module>"
 
+    @property
+    def is_generator(self) -> bool:
+        return self.on_yield is not None
+
     def stack(self) -> Iterator[Frame]:
         frame: Frame | None = self
         while frame is not None:
@@ -156,6 +160,7 @@ class Store(Event):
     #: The objects in `value`, with containers unpacked.
     contents: tuple[Value, ...]
     previous: Value | None = None
+    key: Value | None = None
 
 
 @dataclass(slots=True, eq=False)

@@ -28,6 +28,9 @@ class Library(Protocol):
     def annotated(self, obj: Obj, type_name: str) -> None:
         """`obj` is an instance of the type."""
 
+    def is_model(self, bases: frozenset[str]) -> bool:
+        """Whether a class with these bases is worth following from an annotation alone."""
+
     def call(self, name: str, arguments: Arguments, node: ir.Node) -> Value | None: ...
 
     def invoke(self, callee: Obj, arguments: Arguments, node: ir.Node) -> Value | None: ...

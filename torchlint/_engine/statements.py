@@ -86,7 +86,10 @@ class Statements:
             computed = isinstance(obj.origin, Operation) and obj.origin.name != "deepcopy"
             if type(obj) is not Obj or (computed and not is_instance):
                 return store.value
-            if obj.owner is not None or NAMED in obj.roles or (obj.origin is None and not is_instance):
+            passed_in = (
+                store.into == "attribute" and obj.frame is not store.frame and obj.frame.depth < store.frame.depth
+            )
+            if passed_in or obj.owner is not None or NAMED in obj.roles or (obj.origin is None and not is_instance):
                 return Named(((ALWAYS, store.value),), store)
             obj.add_role(NAMED)
         return store.value

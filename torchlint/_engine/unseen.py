@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from torchlint._engine.budget import GLANCE
+from torchlint._engine.calls import MAY_BE_SUBCLASS
+from torchlint._engine.classes import Class
 from torchlint._engine.events import Frame
 from torchlint._engine.project import ProjectModule
 from torchlint._engine.values import Arguments, External
@@ -23,6 +26,11 @@ def unknown_arguments(m: Machine, definition: ir.FunctionDef, module: ProjectMod
             kind = m.expressions.evaluate(parameter.annotation)
             if isinstance(kind, External):
                 m.library.annotated(value, kind.name)
+        elif parameter.annotation is not None and m.budget.depth is not GLANCE:
+            kind = m.expressions.evaluate(parameter.annotation)
+            if isinstance(kind, Class) and m.library.is_model(kind.externals):
+                value = m.classes.blank(kind, parameter)
+                value.add_role(MAY_BE_SUBCLASS)
         if parameter in definition.positional:
             arguments.positional.append(value)
         else:
@@ -34,7 +42,7 @@ def unknown_arguments(m: Machine, definition: ir.FunctionDef, module: ProjectMod
 
 
 def _is_modelled(m: Machine, annotation: ir.Expr, module: ProjectModule) -> bool:
-    """Following any other annotation would cost reading a file."""
+    """Following any other annotation may cost reading a file."""
     while isinstance(annotation, ir.Attribute):
         annotation = annotation.value
     statements = module.bindings.get(annotation.name, []) if isinstance(annotation, ir.Name) else []

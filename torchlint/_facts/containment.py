@@ -1,14 +1,14 @@
 """Which weights belong to which modules, and when two sets of weights overlap.
 
 A set of weights is a tensor, a module, or the representative of a module's parameters, together with a
-guard. A selective guard means "some of them": such a set is never assumed to hold a particular weight.
+guard. A selective guard means "some of them": such a set holds a particular weight only where the filter is understood.
 """
 
 from __future__ import annotations
 
 from torchlint._engine.guards import ALWAYS, NEVER, Guard
-from torchlint._engine.values import REPRESENTATIVE, Obj
-from torchlint._models.tables import BUFFER, GRADIENT, PARAMETER
+from torchlint._engine.values import REPRESENTATIVE, Const, External, Obj
+from torchlint._models.tables import BUFFER, GRADIENT, LAYERS, MODULE, PARAMETER
 from torchlint._models.tensors import root
 
 Weights = tuple[Guard, Obj]
@@ -93,6 +93,31 @@ class Containment:
                 if not (filters <= other_filters or other_filters <= filters):
                     return NEVER
             return when_first & when_second
-        inside = NEVER if when_second.selective else self.within(one, other)
-        around = NEVER if when_first.selective else self.within(other, one)
-        return (inside | around) & when_first & when_second
+        return self._among(first, second) | self._among(second, first)
+
+    def _among(self, inner: Weights, outer: Weights) -> Guard:
+        (when, weights), (outer_when, whole) = inner, outer
+        holder = root(whole).owner
+        over_layers = holder is not None and {REPRESENTATIVE, MODULE} <= holder.roles and weights.kind in LAYERS
+        inside = self.within(weights, holder.owner if over_layers and holder and holder.owner else whole)
+        if inside and outer_when.selective:
+            outer_when = _picks(outer_when, weights)
+        return inside & when & outer_when
+
+
+def _picks(filtered: Guard, weights: Obj) -> Guard:
+    """The paths on which a filter by a layer's type, or by "weight" and "bias", lets `weights` through."""
+    kind = weights.kind or (weights.owner.kind if weights.owner else None)
+    for unknown in filtered.unknowns():
+        if not unknown.selective:
+            continue
+        first, last = unknown.values[0] if unknown.values else None, unknown.values[-1] if unknown.values else None
+        if unknown.question == "isinstance" and isinstance(last, External) and last.name in LAYERS and kind in LAYERS:
+            answer = last.name == kind
+        elif unknown.question == "in" and isinstance(first, Const) and first.value in ("weight", "bias"):
+            answer = (first.value == "bias") == (root(weights).name == "bias")
+        else:
+            return NEVER
+        holds = unknown.node(NEVER, ALWAYS)
+        filtered = filtered.given(holds if answer else ~holds)
+    return filtered

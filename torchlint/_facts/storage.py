@@ -17,7 +17,7 @@ from torchlint._facts.training import Training
 from torchlint._models import tables
 from torchlint._models.events import Backward, Forward, Move, Rebind, SetMode, Step, Write, ZeroGrad
 from torchlint._models.tables import BUFFER, GRADIENT, UNSEEN
-from torchlint._models.tensors import Tensors, is_weight, root, views
+from torchlint._models.tensors import Tensors, View, is_weight, root, views
 
 MAX_HIDDEN_WRITES = 4
 
@@ -177,18 +177,31 @@ class Storage:
         return [move for move in self._timeline.between(Move, 0, before) if move.module in holders]
 
     def device_condition(self, tensor: Obj) -> tuple[Literal["shares", "depends", "copies"], str | None]:
-        """Whether the moves that led to a view left it on the weight's storage, and the move that decides it."""
+        """Whether the conversions that led to a view left it on the weight's storage, and the one that decides it."""
+        verdict: tuple[Literal["shares", "depends", "copies"], str | None] = ("shares", None)
         for view in views(tensor):
-            if view.operation in ("cpu", "cuda", "to") and view.origin is not None:
-                wanted = Tensors.destination(view.operation, view.origin.arguments.without_first())
-                if wanted == "float":
-                    continue
-                moves = [m for m in self.placements(tensor, view.time) if m.to in (None, "cpu", "cuda")]
-                built = any(a.kind is not None or a.cls for a in self._containment.ancestors(root(tensor)))
-                here = moves[-1].to if moves and view.origin.guard.implies(moves[-1].guard) else None
-                if not moves and built and self._timeline.kind == "script":
-                    here = "cpu"
-                if here is None or wanted is None:
-                    return "depends", wanted or "to"
-                return "shares" if here == wanted else "copies", wanted
-        return "shares", None
+            if view.operation not in ("cpu", "cuda", "to", "float") or view.origin is None:
+                continue
+            wanted = Tensors.destination(view.operation, view.origin.arguments.without_first())
+            here = self._placement(view, is_dtype=wanted == "float")
+            if here is not None and wanted is not None and here != wanted:
+                return "copies", wanted
+            if here is None or wanted is None:
+                verdict = ("depends", wanted or "to")
+            elif verdict[1] is None and wanted != "float":
+                verdict = ("shares", wanted)
+        return verdict
+
+    def _placement(self, view: View, is_dtype: bool) -> str | None:
+        """The device, or the dtype, of the weights behind a view, if it is known."""
+        moves = [
+            move
+            for move in self.placements(view, view.time)
+            if (move.to in tables.OTHER_DTYPES or move.to == "float") == is_dtype
+        ]
+        if moves:
+            return moves[-1].to if view.birth.implies(moves[-1].guard) else None
+        built = any(holder.kind or holder.cls for holder in self._containment.ancestors(root(view)))
+        if is_dtype:
+            return "float" if built else None
+        return "cpu" if built and self._timeline.kind == "script" else None

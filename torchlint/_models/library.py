@@ -61,6 +61,9 @@ class TorchLibrary:
         if obj.cls is None and (type_name in tables.LAYERS or type_name in (ACCELERATOR, FABRIC)):
             obj.kind = type_name
 
+    def is_model(self, bases: frozenset[str]) -> bool:
+        return any(_role(base) == MODULE for base in bases)
+
     def call(self, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
         m, first = self.m, arguments.get(0)
         if name in (ACCELERATOR, FABRIC, TRAINER):

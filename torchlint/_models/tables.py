@@ -73,6 +73,8 @@ SAVES_FOR_OTHERS = _names("mul matmul mm mv bmm dot einsum linear addmm")
 SAVES_ALWAYS = _names(
     "pow square norm abs log sin cos mse_loss smooth_l1_loss softplus conv1d conv2d conv3d conv_transpose2d layer_norm"
 )
+#: Backward always needs the divisor.
+DIVISIONS = _names("truediv div")
 #: Autocast runs them on a cached low-precision copy of a weight.
 AUTOCAST_OPERATIONS = _names("linear matmul mm bmm addmm conv1d conv2d conv3d conv_transpose2d")
 REDUCTIONS = _names("sum mean norm")

@@ -10,6 +10,7 @@ from torchlint._engine.events import Operation
 from torchlint._engine.guards import ALWAYS, NEVER
 from torchlint._engine.machine import Machine
 from torchlint._engine.values import (
+    FALSE,
     NONE,
     REPRESENTATIVE,
     TRUE,
@@ -131,7 +132,10 @@ class Tensors:
         elif name == "set_" and arguments.positional:
             self.rebind(tensor, arguments.positional[0], node)
         elif name == "detach_":
-            self.m.set(tensor, "origin", None)
+            if is_weight(tensor):
+                self._set_requires_grad(tensor, FALSE, node)
+            else:
+                self.m.set(tensor, "origin", None)
         elif name == "zero_" and GRADIENT in root(tensor).roles and (owner := root(tensor).owner) is not None:
             self.m.emit(ZeroGrad(owner, (owner,), ALWAYS), node)
         elif name.endswith("_") and not name.endswith("__"):

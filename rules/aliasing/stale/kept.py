@@ -111,7 +111,8 @@ class Kept:
         stores = [store for _, store in self.storage.stores(alias) if store.time < until]
         store = min(reversed(stores), key=lambda store: store.frame.depth, default=None)
         made: Located = alias if isinstance(alias, View) or store is None else store
-        return StaleAlias(alias, seen_from(made, store) if store else made, store, change, read, outcome, assumption)
+        place = made if store is None or made.frame.is_generator else seen_from(made, store)
+        return StaleAlias(alias, place, store, change, read, outcome, assumption)
 
 
 def from_state_dict(alias: Obj) -> bool:
