@@ -89,13 +89,23 @@ def _held_elsewhere(trace: Trace, written: Names, read: Names) -> Store | None:
     return None
 
 
+def _live_sources(trace: Trace, write: Write) -> Iterator[Obj]:
+    """The views of the written weights that go into a write. One that was put aside earlier is another bug."""
+    mixed = sorted(sources(write.operands, write.time - NEARBY), key=lambda obj: obj.time)
+    for source in mixed:
+        if root(source) is root(write.target) and not any(store.holder for _, store in trace.storage.stores(source)):
+            changes = trace.storage.changes(source)
+            if not any(source.time < change.event.time < write.time for change in changes):
+                yield source
+
+
 def self_copies(trace: Trace) -> Iterator[SelfCopy]:
     for write in trace.of(Write):
         if tables.PARAMETER not in root(write.target).roles or write.name not in COPYING:
             continue
         written = trace.names_used(write) if write.name == "load_state_dict" else _names(trace, write.target)
-        for source in sorted(sources(write.operands, write.time - NEARBY), key=lambda obj: obj.time):
-            read = _names(trace, source) if root(source) is root(write.target) else None
+        for source in _live_sources(trace, write):
+            read = _names(trace, source)
             if written is None or read is None:
                 continue
             if store := deciding_store(trace, written, read) or _held_elsewhere(trace, written, read):

@@ -149,8 +149,10 @@ def _on_a_weight(trace: Trace, share: Share) -> Iterator[Report]:
 
 
 def _replaces_a_layer(trace: Trace, share: Share) -> bool:
-    """Whether weights pass from each layer of a model to a new layer of the same model."""
-    targets = trace.containment.ancestors(root(share.target))
+    """Whether weights pass from each layer of a model to a new layer of it, or to a new name in their layer."""
+    targets, owner = trace.containment.ancestors(root(share.target)), root(share.source).owner
+    if owner is not None and owner.cls is None and any(holder is owner for holder, _, _ in root(share.target).holders):
+        return True
     holders = trace.containment.ancestors(root(share.source))
     layers = (
         holder for holder in holders if {REPRESENTATIVE, tables.MODULE} <= holder.roles or holder.name == "__dict__"

@@ -74,7 +74,7 @@ def _calls_by_name(trace: Trace, module: Obj) -> dict[Names, list[Computation]]:
             recalls.setdefault((recall.frame, recall.node), []).append(recall)
     calls: dict[Names, list[Computation]] = {}
     for use in trace.graph.all_uses:
-        if trace.containment.within(use.weights, module) and not use.is_tensor:
+        if use.seen and not use.is_tensor and trace.containment.within(use.weights, module):
             earlier = (r for place in call_chain(use.event) for r in recalls.get(place, ()) if r.time < use.event.time)
             names = {site(recall.store): recall.store for recall in earlier}
             calls.setdefault(tuple(names.values()), []).append(use.event)

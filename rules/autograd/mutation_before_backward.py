@@ -137,6 +137,7 @@ def _check_use(trace: Trace, use: Use, end: Read, guard: Guard) -> Iterator[Repo
         saved = _saved(trace, use, change) if when else None
         if saved and _is_visited(trace, end, use) and _has_effect(trace, use, change, when) and trace.possible(when):
             yield _report(use, change, end, saved)
+            return
 
 
 def _writes(trace: Trace, use: Use, end: Read) -> Iterator[Change]:

@@ -155,6 +155,12 @@ def _is_initial(state: Obj | None) -> bool:
     return state is None or getattr(root(state).origin, "name", None) in tables.INITIAL_VALUES
 
 
+def _precedes(state: Obj, current: Pass) -> bool:
+    """A loader's batch is the same in every epoch too, but is no state."""
+    is_batch = state.owner is not None and state.name is None and state.key is None
+    return not is_batch and current not in passes(state.loop)
+
+
 class _TwoPasses:
     """The same update in two passes of one loop."""
 
@@ -165,7 +171,7 @@ class _TwoPasses:
         self.loop, self.current, self.following = current.loop, current, following
         origins = _origins(after.state)
         #: The parts of the state that the second pass gets unchanged.
-        self.stuck = {o for o in origins & _origins(before.state) if o is None or current not in passes(o.loop)}
+        self.stuck = {o for o in origins & _origins(before.state) if o is None or _precedes(o, current)}
         self.wholly_stuck = self.stuck == origins
         self.produced = {obj for _, obj in objects(before.new_state)}
         self.others = others

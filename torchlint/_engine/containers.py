@@ -101,6 +101,11 @@ class Containers:
 
     def put(self, mapping: Dict, key: Value, value: Value, node: ir.Node, stands_for: Count = Count.ONE) -> None:
         m, slot = self.m, shape(key)
+        if slot not in mapping.entries and not isinstance(key, Const) and m.loop is not None:
+            # A loop over another model's keys is taken to go over this dict's own, as `lookup` takes it.
+            uniform = [s for s, (_, item) in mapping.entries.items() if item.stands_for is Count.EACH]
+            if len(uniform) == 1 and mapping.kind != "dict":
+                slot, key = uniform[0], mapping.entries[uniform[0]][0]
         item = self._item(mapping, value, stands_for)
         if isinstance(key, Const):
             item = item._replace(stands_for=Count.ONE)

@@ -18,7 +18,7 @@ def stale_aliases(trace: Trace) -> list[StaleAlias]:
     """The best supported account of each."""
     kept = Kept(trace)
     accounts: dict[object, list[StaleAlias]] = {}
-    for stale in (*meetings(kept), *records(kept), *late_reads(kept)) if kept.entries else ():
+    for stale in (*records(kept), *meetings(kept), *late_reads(kept)) if kept.entries else ():
         if trace.storage.device_condition(stale.alias)[0] != "copies":
             accounts.setdefault(site(_first_view(stale.alias) or stale.place), []).append(stale)
     return [min(found, key=lambda stale: stale.doubts) for found in accounts.values()]
