@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
+import shutil
 import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -17,7 +19,11 @@ from torchlint._finding import Confidence
 from torchlint._output import FORMATS, display_path, printable
 from torchlint._registry import UsageError, find_rule, load_rules, select_rules
 
+if TYPE_CHECKING:
+    from torchlint._linter import Outcome
+
 FINDINGS, ERROR, INTERRUPTED = 1, 2, 130
+DEVICES = ("cpu", "cuda")
 
 
 class _Commands(click.Group):
@@ -84,34 +90,44 @@ def main() -> None:
     click.get_current_context().color = _colour()
 
 
-@main.command()
-@click.argument("paths", nargs=-1, metavar="[PATH]...")
-@_list_option("--select", "RULES", "Run only these rules: codes, prefixes or names, separated by commas.")
-@_list_option("--extend-select", "RULES", "Run these rules as well.")
-@_list_option("--ignore", "RULES", "Do not run these rules.")
-@click.option(
+_CHECK_OPTIONS = [
+click.argument("paths", nargs=-1, metavar="[PATH]..."),
+_list_option("--select", "RULES", "Run only these rules: codes, prefixes or names, separated by commas."),
+_list_option("--extend-select", "RULES", "Run these rules as well."),
+_list_option("--ignore", "RULES", "Do not run these rules."),
+click.option(
     "--min-confidence",
     type=click.Choice(["likely", "certain"]),
     default="likely",
     show_default=True,
     help="Hide findings that are less sure than this.",
-)
-@_list_option("--exclude", "PATTERNS", "Skip these files and folders, in place of the default ones.")
-@_list_option("--extend-exclude", "PATTERNS", "Skip these files and folders as well.")
-@click.option("--force-exclude/--no-force-exclude", help="Apply the excludes to the paths named here too.")
-@click.option("--stdin-filename", metavar="PATH", help="Read stdin, and treat it as this file.")
-@click.option(
+),
+_list_option("--exclude", "PATTERNS", "Skip these files and folders, in place of the default ones."),
+_list_option("--extend-exclude", "PATTERNS", "Skip these files and folders as well."),
+click.option("--force-exclude/--no-force-exclude", help="Apply the excludes to the paths named here too."),
+click.option("--stdin-filename", metavar="PATH", help="Read stdin, and treat it as this file."),
+click.option(
     "--output-format",
     type=click.Choice(list(FORMATS)),
     default="full",
     show_default=True,
     help="How to print findings.",
-)
-@click.option("-o", "--output-file", type=click.Path(path_type=Path), help="Write the findings here, not to stdout.")
-@click.option("-e", "--exit-zero", is_flag=True, help="Exit with 0 even if there are findings.")
-@click.option("--isolated", is_flag=True, expose_value=False, help="Accepted as in ruff: no settings file is read.")
-@click.option("-n", "--no-cache", is_flag=True, expose_value=False, help="Accepted as in ruff: no cache is kept.")
-def check(
+),
+click.option("-o", "--output-file", type=click.Path(path_type=Path), help="Write the findings here, not to stdout."),
+click.option("-e", "--exit-zero", is_flag=True, help="Exit with 0 even if there are findings."),
+click.option("--isolated", is_flag=True, expose_value=False, help="Accepted as in ruff: no settings file is read."),
+click.option("-n", "--no-cache", is_flag=True, expose_value=False, help="Accepted as in ruff: no cache is kept."),
+]
+_DEVICE_OPTION = _list_option("--device", "DEVICES", "Use these devices: cpu, cuda or both, which is the default.")
+
+
+def _check_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_CHECK_OPTIONS):
+        command = option(command)
+    return command
+
+
+def _lint(
     paths: tuple[str, ...],
     select: list[str] | None,
     extend_select: list[str] | None,
@@ -121,15 +137,8 @@ def check(
     extend_exclude: list[str] | None,
     force_exclude: bool,
     stdin_filename: str | None,
-    output_format: str,
-    output_file: Path | None,
-    exit_zero: bool,
-) -> None:
-    """Checks files and folders.
-
-    The default is the working directory, and `-` reads stdin. Exits with 1 if there are findings, and with 2 on an
-    error.
-    """
+    with_claims: bool = False,
+) -> tuple[list[Path], Outcome]:
     from torchlint._linter import lint  # slow to import, and `--help` does without it
 
     rules = select_rules(load_rules(), select, extend_select or (), ignore or ())
@@ -143,7 +152,10 @@ def check(
         files = [] if force_exclude and excludes.cover(path) else [path]
     else:
         files = discover(paths or ["."], excludes, force_exclude)
-    outcome = lint(files, rules, min_confidence, contents)
+    return files, lint(files, rules, min_confidence, contents, with_claims)
+
+
+def _report(files: list[Path], outcome: Outcome, output_format: str, output_file: Path | None) -> None:
     _write(FORMATS[output_format](outcome.findings), output_file)
     for path, details in outcome.internal_errors.items():
         _error(f"internal error while checking {display_path(path)}", details)
@@ -154,7 +166,110 @@ def check(
         failed = len(outcome.internal_errors)
         unchecked = f" {_count(failed, 'file')} could not be checked." if failed else ""
         click.echo(f"{found} in {_count(len(files) - failed, 'file')}.{unchecked}", err=True)
+
+
+@main.command()
+@_check_options
+def check(output_format: str, output_file: Path | None, exit_zero: bool, **selection: Any) -> None:
+    """Checks files and folders.
+
+    The default is the working directory, and `-` reads stdin. Exits with 1 if there are findings, and with 2 on an
+    error.
+    """
+    files, outcome = _lint(**selection)
+    _report(files, outcome, output_format, output_file)
     sys.exit(ERROR if outcome.internal_errors else FINDINGS if outcome.findings and not exit_zero else 0)
+
+
+class _WithTrailingCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """click drops the `--`, which here tells the paths from the user's command."""
+        end = args.index("--") if "--" in args else len(args)
+        if end == len(args) - 1:
+            raise UsageError("`--` must be followed by a command")
+        rest = super().parse_args(ctx, args[:end])
+        ctx.params["command"] = tuple(args[end + 1 :])
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND]"]
+
+
+def _devices(named: list[str] | None) -> list[str]:
+    for device in named or ():
+        if device not in DEVICES:
+            raise UsageError(f"unknown device `{device}`; choose from {', '.join(DEVICES)}")
+    return [device for device in DEVICES if named is None or device in named]
+
+
+def _require_torch(command: str) -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise UsageError(f"`torchlint {command}` needs torch: run `pip install torch`, or install `torchlint[verify]`")
+
+
+@main.command(cls=_WithTrailingCommand)
+@_check_options
+@_DEVICE_OPTION
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="End each run of your code after this long.",
+)
+def verify(
+    command: tuple[str, ...],
+    device: list[str] | None,
+    timeout: float,
+    output_format: str,
+    output_file: Path | None,
+    exit_zero: bool,
+    **selection: Any,
+) -> None:
+    """Checks, then RUNS the flagged code to confirm or refute each finding.
+
+    It runs COMMAND if one is given, and otherwise the flagged scripts, or snippets cut from them. This is no security
+    sandbox: verify only code that you would run yourself. Exits with 0 only if every finding is refuted.
+    """
+    from torchlint._verify.verifier import is_cleared, tally, verify_findings
+
+    devices = _devices(device)
+    _require_torch("verify")
+    if "-" in selection["paths"] or selection["stdin_filename"] is not None:
+        raise UsageError("`verify` runs files, so it cannot read stdin")
+    if command and shutil.which(command[0]) is None:
+        raise UsageError(f"cannot find the command `{command[0]}`")
+    files, outcome = _lint(**selection, with_claims=True)
+    outcome.findings = verify_findings(outcome.findings, files, devices, command, timeout)
+    _report(files, outcome, output_format, output_file)
+    if outcome.findings and output_format != "json":
+        click.echo(tally(outcome.findings), err=True)
+    stands = not all(map(is_cleared, outcome.findings))
+    sys.exit(ERROR if outcome.internal_errors else FINDINGS if stands and not exit_zero else 0)
+
+
+@main.command()
+@_DEVICE_OPTION
+@click.option(
+    "--output-format", type=click.Choice(["full", "json"]), default="full", show_default=True, help="How to print."
+)
+def doctor(device: list[str] | None, output_format: str) -> None:
+    """Tests whether the devices keep weights intact and compute correctly.
+
+    Exits with 1 if a device is at fault.
+    """
+    devices = _devices(device)
+    _require_torch("doctor")
+    try:
+        from torchlint._doctor import examine
+    except (ImportError, OSError) as error:
+        raise UsageError(f"torch cannot be imported: {error}") from error
+    report = examine(devices)
+    _write(report.as_json() if output_format == "json" else report.as_text())
+    if all(each.status == "unavailable" for each in report.devices):
+        raise UsageError("there is no such device to test")
+    sys.exit(FINDINGS if any(each.status == "faulty" for each in report.devices) else 0)
 
 
 @main.command()

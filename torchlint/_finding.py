@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from torchlint._claim import Claim, Verification
 
 Confidence = Literal["certain", "likely"]
 MAX_RELATED = 8
@@ -37,6 +39,9 @@ class Finding:
     label: Label
     related: tuple[Label, ...] = ()
     help: str | None = None
+    #: What `verify` would watch. It is worked out only on request.
+    claim: Claim | None = field(default=None, compare=False)
+    verification: tuple[Verification, ...] = ()
 
     @property
     def sort_key(self) -> tuple[str, Position, str, str]:

@@ -11,7 +11,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torchlint._engine.machine import Machine
@@ -24,6 +24,7 @@ from torchlint._models.library import TorchLibrary
 from torchlint._registry import UnreadableSource
 from torchlint._rule import Report, Rule
 from torchlint._suppression import SKIP_FILE, silences
+from torchlint._verify.claims import claim_of
 
 RECURSION_LIMIT = 30_000
 STACK_BYTES = 255 * 1024 * 1024  # just under what Windows allows
@@ -51,9 +52,10 @@ def lint(
     rules: Sequence[Rule],
     min_confidence: Confidence = "likely",
     contents: Mapping[Path, str | bytes] | None = None,
+    with_claims: bool = False,
 ) -> Outcome:
     """Checks files by their absolute paths. `contents` stands in for what is on the disk."""
-    linter, outcome = _Linter(rules), Outcome()
+    linter, outcome = _Linter(rules, with_claims), Outcome()
     for path, content in (contents or {}).items():
         linter.project.module(path, content)
 
@@ -94,9 +96,10 @@ def _label(located: Located, message: str) -> Label:
 
 
 class _Linter:
-    def __init__(self, rules: Sequence[Rule]) -> None:
+    def __init__(self, rules: Sequence[Rule], with_claims: bool = False) -> None:
         self.project = Project()
         self._rules = rules
+        self._with_claims = with_claims
         self._candidates: dict[ProjectModule, list[_Candidate]] = {}
 
     def findings(self, module: ProjectModule) -> list[Finding]:
@@ -131,11 +134,17 @@ class _Linter:
                         known = found.get(key)
                         if known is None or (known.finding.confidence, report.confidence) == ("likely", "certain"):
                             if (candidate := self._candidate(rule, report, module)) is not None:
-                                found[key] = candidate
+                                found[key] = self._with_claim(candidate, rule, report, run)
 
             Roots(Machine(self.project, module, TorchLibrary), inspect).run()
             self._candidates[module] = list(found.values())
         return self._candidates[module]
+
+    def _with_claim(self, candidate: _Candidate, rule: Rule, report: Report, run: Run) -> _Candidate:
+        if not self._with_claims:
+            return candidate
+        claim = claim_of(rule, report, run.kind == "script")
+        return replace(candidate, finding=replace(candidate.finding, claim=claim))
 
     @staticmethod
     def _candidate(rule: Rule, report: Report, module: ProjectModule) -> _Candidate | None:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 
+from torchlint._claim import Verification
 from torchlint._finding import Finding, Label, Position
 
 TAB_WIDTH = 4
+VERDICT_COLOURS = {"confirmed": "red", "conditional": "yellow", "refuted": "green"}
 
 
 def printable(text: str) -> str:
@@ -37,8 +40,19 @@ def _first_line(finding: Finding) -> str:
     return f"{place} {code} {headline(finding)}"
 
 
+def _verdict(entry: Verification) -> str:
+    verdict = click.style(entry.verdict, VERDICT_COLOURS.get(entry.verdict), bold=True)
+    mode = f" ({entry.mode})" if entry.mode else ""
+    return f"{click.style(f'{entry.device}:', bold=True)} {verdict}{mode}: {printable(entry.evidence)}"
+
+
+def _verdict_in_line(entry: Verification) -> str:
+    stand_ins = f" [stand-ins: {printable('; '.join(entry.stand_ins))}]" if entry.stand_ins else ""
+    return f" | {_verdict(entry)}{stand_ins}"
+
+
 def concise(findings: Sequence[Finding]) -> str:
-    return "".join(_first_line(finding) + "\n" for finding in findings)
+    return "".join(_first_line(f) + "".join(map(_verdict_in_line, f.verification)) + "\n" for f in findings)
 
 
 def full(findings: Sequence[Finding]) -> str:
@@ -82,6 +96,10 @@ def _frame(finding: Finding) -> Iterator[str]:
         previous = label
     if finding.help:
         yield f"{gutter(mark='=')} {click.style('help:', bold=True)} {printable(finding.help)}"
+    for entry in finding.verification:
+        yield f"{gutter(mark='=')} {_verdict(entry)}"
+        for stand_in in entry.stand_ins:
+            yield f"{' ' * margin}     stand-in: {printable(stand_in)}"
 
 
 def _position(position: Position) -> dict[str, int]:
@@ -110,6 +128,7 @@ def as_json(findings: Sequence[Finding]) -> str:
             ],
             "help": finding.help,
             "fix": None,
+            **({"verification": list(map(asdict, finding.verification))} if finding.verification else {}),
         }
         for finding in findings
     ]

@@ -41,6 +41,8 @@ class Rule:
     name: ClassVar[str]
     #: A rule that is off by default runs only when it is selected.
     default: ClassVar[bool] = True
+    #: The `Probe` that `verify` runs, as "module:Class". A leading dot starts from the rule's own package.
+    probe: ClassVar[str | None] = None
 
     def check(self, trace: Trace) -> Iterable[Report]:
         """Is called once for each root of a file."""

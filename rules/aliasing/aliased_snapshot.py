@@ -55,6 +55,7 @@ class AliasedSnapshot(Rule):
 
     code = "TL101"
     name = "aliased-snapshot"
+    probe = ".kept_value_probe:KeptValueProbe"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for stale in trace.shared(stale_aliases):

@@ -87,6 +87,7 @@ class ParameterInTwoOptimizers(Rule):
 
     code = "TL301"
     name = "parameter-in-two-optimizers"
+    probe = ".two_optimizers_probe:TwoOptimizersProbe"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         steps: dict[Obj, list[Step]] = {}

@@ -1,0 +1,142 @@
+"""Watches one update change two weights that were meant to be separate (TL103)."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import weakref
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from torchlint.probes import Probe, Spot, arrays_in, as_tensor, difference, live_weights, overlap
+
+MAX_PAIRS = 64
+MAX_STORAGES = 1024
+SELF_OVERLAP = "refers to a single memory location"
+
+
+class _Shared(NamedTuple):
+    """Weights that all have to change for the fault to show."""
+
+    description: str
+    weights: tuple[weakref.ref[Tensor], ...]
+
+
+def _shared(description: str, *weights: Tensor) -> _Shared:
+    return _Shared(description, tuple(map(weakref.ref, weights)))
+
+
+def _storage(array: Any) -> int:
+    return as_tensor(array).untyped_storage().data_ptr()
+
+
+def _repeats_memory(weight: Tensor) -> bool:
+    return any(size > 1 and stride == 0 for size, stride in zip(weight.shape, weight.stride(), strict=True))
+
+
+class SharedStorageProbe(Probe):
+    def start(self) -> None:
+        self._writes = self.spots("write")
+        self._operands: list[object] = []
+        self._storages: dict[int, None] = {}
+        self._earlier_modules: weakref.WeakSet[nn.Module] | None = None
+        self._by_identity: list[_Shared] = []
+        self._by_storage: list[_Shared] = []
+        self._copies: list[tuple[_Shared, list[Tensor]]] = []
+        self._ran = self._unsearched = False
+        self._searches = self._namings = 0
+
+    def before(self, spot: Spot) -> None:
+        if spot.role == "share":
+            self._operands = []
+        elif spot.role == "second name":
+            self._namings += 1
+            if self._namings.bit_count() == 1:  # a search of the heap is slow, so they get rarer
+                self._earlier_modules = weakref.WeakSet(o for o in gc.get_objects() if issubclass(type(o), nn.Module))
+        elif spot.role == "write":
+            self._before_write()
+
+    def operand(self, spot: Spot, value: object, slot: int | str) -> None:
+        if spot.role == "share":
+            self._operands.append(value)
+
+    def after(self, spot: Spot, value: object) -> None:
+        if spot.role == "share":
+            self._note_share(value)
+        elif spot.role == "second name" and self._earlier_modules is not None:
+            if isinstance(value, nn.Module):
+                self._ran = True
+                if value in self._earlier_modules:
+                    self._watch_module(value, f"`{spot.text}` made no new model, so both names have")
+            self._earlier_modules = None
+        elif spot.role == "write":
+            self._after_write()
+
+    def before_step(self, optimizer: Optimizer) -> None:
+        if not self._writes or self.running("write"):
+            self._before_write()
+
+    def after_step(self, optimizer: Optimizer) -> None:
+        if not self._writes or self.running("write"):
+            self._after_write()
+
+    def failed(self, error: BaseException) -> None:
+        repeated = [shared for shared in self._by_storage if len(shared.weights) == 1]
+        if repeated and SELF_OVERLAP in str(error):
+            self.confirm(f"{repeated[0].description}, and torch refused the update: {str(error).partition('. ')[0]}")
+
+    def _note_share(self, value: object) -> None:
+        arrays = arrays_in([value, self._operands])
+        self._ran |= bool(arrays)
+        self._unsearched = True
+        if len(self._storages) < MAX_STORAGES:
+            self._storages.update(dict.fromkeys(map(_storage, arrays)))
+        for source in self._operands if isinstance(value, nn.Module) else ():
+            if isinstance(source, nn.Module) and source is not value and isinstance(value, type(source)):
+                if {id(each) for each in arrays_in(source)} & {id(each) for each in arrays_in(value)}:
+                    self._watch_module(source, "the copy and the original have")
+        self._operands = []
+
+    def _watch_module(self, module: nn.Module, description: str) -> None:
+        weights = itertools.islice(module.named_parameters(), MAX_PAIRS)
+        self._by_identity = [_shared(f"{description} the same `{name}`", weight) for name, weight in weights]
+
+    def _search(self) -> list[_Shared]:
+        groups: dict[int, list[tuple[str, Tensor]]] = {}
+        for name, weight in live_weights():
+            if _storage(weight) in self._storages and not name.startswith("the "):  # no gradients or optimizer state
+                groups.setdefault(_storage(weight), []).append((name, weight))
+        found = []
+        for group in groups.values():
+            found += [_shared(f"the rows of {name} are one piece of memory", w) for name, w in group if _repeats_memory(w)]
+            for (name, one), (other_name, other) in itertools.combinations(group, 2):
+                if overlap(one, other):
+                    second = f"another model's {name}" if other_name == name and "`" in name else other_name
+                    found.append(_shared(f"{name} and {second} share storage", one, other))
+        return found
+
+    def _before_write(self) -> None:
+        if self._unsearched:
+            self._searches += 1
+            if self._searches <= 4 or self._searches.bit_count() == 1:
+                self._by_storage, self._unsearched = self._search(), False
+        self._copies = []
+        for shared in (*self._by_identity, *self._by_storage[:MAX_PAIRS]):
+            weights = [weight for reference in shared.weights if (weight := reference()) is not None]
+            if len(weights) == len(shared.weights) and overlap(weights[0], weights[-1]):
+                self._copies.append((shared, [weight.detach().clone() for weight in weights]))
+
+    def _after_write(self) -> None:
+        write = f"`{self._writes[0].text}`" if self._writes else "an optimizer step"
+        for shared, copies in self._copies:
+            weights = [reference() for reference in shared.weights]
+            changes = [None if new is None else difference(old, new) for old, new in zip(copies, weights, strict=True)]
+            if all(changes):
+                self.confirm(f"{shared.description}; {write} changed the shared values {changes[0]}")
+        if self._copies:
+            self.doubt(f"{self._copies[0][0].description}, but {write} did not change the shared values")
+        elif self._ran and not self._unsearched:
+            self.refute(f"no two live weights shared that storage when {write} ran")
+        self._copies = []

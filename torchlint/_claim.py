@@ -1,0 +1,86 @@
+"""What `verify` asks a child process to watch. It is plain data, and needs neither libcst nor torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Mode = Literal["command", "script", "snippet"]
+Verdict = Literal["confirmed", "conditional", "refuted", "inconclusive", "unavailable"]
+
+#: Names the folder of a job, for the processes that a user's command starts.
+JOB_VARIABLE = "TORCHLINT_JOB"
+#: The files in that folder: what to do, what was seen, and the sign that nothing is left to decide.
+JOB_FILE, RECORDS_FILE, DECIDED_FILE = "job.pickle", "records.jsonl", "decided"
+
+
+class Span(NamedTuple):
+    """Rows and columns start at 1, columns count code points, and the end is exclusive."""
+
+    path: str
+    start: tuple[int, int]
+    end: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Spot:
+    """A place in the story of a finding. `role` is that of the rule's `Note`, and `text` is the source there."""
+
+    role: str
+    text: str
+    _span: Span
+    #: The calls that lead to it, innermost first.
+    _callers: tuple[Span, ...] = ()
+    #: Whether a framework does it, with no line of the user's to show for it.
+    _by_framework: bool = False
+
+    @property
+    def row(self) -> int:
+        return self._span.start[0]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A finding, as its probe needs it. The first spot is the cause."""
+
+    probe: str | None
+    spots: tuple[Spot, ...]
+    #: Whether the analysis reached it from the top level of a file, and not from a function with no caller.
+    from_script: bool
+    #: What use has shown each parameter of the functions around it to be, such as "module" or "optimizer".
+    roles: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def paths(self) -> set[str]:
+        return {span.path for spot in self.spots for span in (spot._span, *spot._callers)}
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of the user's code on one device."""
+
+    mode: Mode
+    device: str
+    claims: dict[int, Claim]
+    #: The script, or the file that a snippet is cut from.
+    path: str = ""
+    command: tuple[str, ...] = ()
+    #: The rows of the `def`s that a snippet calls. With none, it runs the file's top level.
+    functions: tuple[int, ...] = ()
+    search_path: tuple[str, ...] = ()
+    mentions_cuda: bool = False
+    #: Whether the program's tensors are put on `device`, wherever it would put them itself.
+    relocate: bool = False
+    #: Whether a snippet's training steps zero the gradients, as torch did before 2.0, and do not drop them.
+    clear_in_place: bool = False
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The verdict on one finding for one device. `mode` is None where nothing ran."""
+
+    device: str
+    verdict: Verdict
+    mode: Mode | None
+    evidence: str
+    stand_ins: tuple[str, ...] = field(default=())

@@ -1,0 +1,67 @@
+"""Reports each backward pass and each optimizer update, wherever in the process it happens."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+
+def observe(broadcast: Callable[..., None], failed: Callable[[BaseException], None]) -> None:
+    _observe_backward(broadcast, failed)
+    _observe_steps(broadcast)
+
+
+def _observe_backward(broadcast: Callable[..., None], failed: Callable[[BaseException], None]) -> None:
+    """`Tensor.backward` and every framework end in `torch.autograd.backward`."""
+    original = torch.autograd.backward
+
+    @functools.wraps(original)
+    def backward(tensors: Any, *arguments: Any, **options: Any) -> None:
+        broadcast("before_backward", list(tensors) if isinstance(tensors, list | tuple) else [tensors])
+        try:
+            original(tensors, *arguments, **options)
+        except RuntimeError as error:
+            failed(error)
+            raise
+        broadcast("after_backward")
+
+    torch.autograd.backward = backward
+
+
+def _observe_steps(broadcast: Callable[..., None]) -> None:
+    """A step may run a closure, as Lightning's and LBFGS's do. The update is what lies outside the closure."""
+    updating: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+
+    def begin(optimizer: Optimizer) -> None:
+        if optimizer not in updating:  # a subclass's `step` may call its base's
+            updating.add(optimizer)
+            broadcast("before_step", optimizer)
+
+    def end(optimizer: Optimizer, *_: object) -> None:
+        if optimizer in updating:
+            updating.discard(optimizer)
+            broadcast("after_step", optimizer)
+
+    def before(optimizer: Optimizer, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        closure = options.get("closure", arguments[1] if len(arguments) > 1 else None)
+        if not callable(closure):
+            return begin(optimizer)
+
+        def observed(*given: Any, **named: Any) -> Any:
+            end(optimizer)
+            loss = closure(*given, **named)
+            begin(optimizer)
+            return loss
+
+        if "closure" in options:
+            return arguments, {**options, "closure": observed}
+        return (arguments[0], observed, *arguments[2:]), options
+
+    register_optimizer_step_pre_hook(before)
+    register_optimizer_step_post_hook(end)
