@@ -45,6 +45,8 @@ class KeptValueProbe(Probe):
         self._made: list[tuple[Any, Tensor]] = []
         #: What each run of the keeping statement kept: the first ones that are still alive, and the last.
         self._rounds: list[list[_Kept]] = []
+        #: The same for every run, without the copies, to count the entries of a record.
+        self._entries: list[list[weakref.ref[Any]]] = []
         self._stale: list[_Kept] = []
         self._read_ran = self._read_has_tensors = False
         self._first_stale: tuple[float, str] | None = None
@@ -91,6 +93,8 @@ class KeptValueProbe(Probe):
                 return
             kept = [_Kept(weakref.ref(copies[0]), as_tensor(copies[0]).clone())]
         self._made = []
+        if not replaces:
+            self._entries = [*self._entries[-MAX_FOLLOWED:], [each.reference for each in kept]]
         again = {id(each.reference()) for each in kept} if replaces else set()
         rounds = ([k for k in each if k.reference() is not None and id(k.reference()) not in again] for each in self._rounds)
         self._rounds = [*[each for each in rounds if each][: MAX_ROUNDS - 1], kept]
@@ -151,7 +155,7 @@ class KeptValueProbe(Probe):
 
     def _evidence(self, kept: _Kept) -> str:
         array = kept.reference()
-        entries = sum(any((held := k.reference()) is not None and overlap(array, held) for k in each) for each in self._rounds)
+        entries = sum(any((held := ref()) is not None and overlap(array, held) for ref in each) for each in self._entries)
         if entries > 1:
-            return f"{entries} kept entries share storage with {kept.owner}; one changed {kept.change()}"
+            return f"{entries} successive entries share storage with {kept.owner}; one changed {kept.change()}"
         return f"the kept value shares storage with {kept.owner}; it changed {kept.change()}"

@@ -101,11 +101,15 @@ class _Device:
                 for job in self._snippets(index, path, claim):
                     if not self._is_decided(index):
                         self._run(job)
-        nothing = Verification(self._name, "inconclusive", None, "no script or function leads to the flagged lines")
-        return {
-            index: max(attempts, key=lambda attempt: attempt.rank).verification if attempts else nothing
-            for index, attempts in self._attempts.items()
-        }
+        return {index: self._best(attempts) for index, attempts in self._attempts.items()}
+
+    def _best(self, attempts: list[_Attempt]) -> Verification:
+        if not attempts:
+            return Verification(self._name, "inconclusive", None, "no script or function leads to the flagged lines")
+        best, first = max(reversed(attempts), key=lambda attempt: attempt.rank).verification, attempts[0].verification
+        if best.verdict == "inconclusive" and best.mode != first.mode:
+            return replace(best, evidence=f"{first.evidence}; then {best.evidence}")
+        return best
 
     def _is_decided(self, index: int) -> bool:
         return any(attempt.verification.verdict in DECISIVE for attempt in self._attempts[index])
