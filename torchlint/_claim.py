@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import sys
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 Mode = Literal["command", "script", "snippet"]
@@ -12,6 +13,11 @@ Verdict = Literal["confirmed", "conditional", "refuted", "inconclusive", "unavai
 JOB_VARIABLE = "TORCHLINT_JOB"
 #: The files in that folder: what to do, what was seen, and the sign that nothing is left to decide.
 JOB_FILE, RECORDS_FILE, DECIDED_FILE = "job.pickle", "records.jsonl", "decided"
+
+
+def python_command(code: str) -> list[str]:
+    """Keeps the working directory off the path, where the user's files could shadow torch."""
+    return [sys.executable, "-B", "-c", f"import sys; sys.path[:] = filter(None, sys.path); {code}"]
 
 
 class Span(NamedTuple):
@@ -83,4 +89,4 @@ class Verification:
     verdict: Verdict
     mode: Mode | None
     evidence: str
-    stand_ins: tuple[str, ...] = field(default=())
+    stand_ins: tuple[str, ...] = ()

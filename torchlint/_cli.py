@@ -91,32 +91,34 @@ def main() -> None:
 
 
 _CHECK_OPTIONS = [
-click.argument("paths", nargs=-1, metavar="[PATH]..."),
-_list_option("--select", "RULES", "Run only these rules: codes, prefixes or names, separated by commas."),
-_list_option("--extend-select", "RULES", "Run these rules as well."),
-_list_option("--ignore", "RULES", "Do not run these rules."),
-click.option(
-    "--min-confidence",
-    type=click.Choice(["likely", "certain"]),
-    default="likely",
-    show_default=True,
-    help="Hide findings that are less sure than this.",
-),
-_list_option("--exclude", "PATTERNS", "Skip these files and folders, in place of the default ones."),
-_list_option("--extend-exclude", "PATTERNS", "Skip these files and folders as well."),
-click.option("--force-exclude/--no-force-exclude", help="Apply the excludes to the paths named here too."),
-click.option("--stdin-filename", metavar="PATH", help="Read stdin, and treat it as this file."),
-click.option(
-    "--output-format",
-    type=click.Choice(list(FORMATS)),
-    default="full",
-    show_default=True,
-    help="How to print findings.",
-),
-click.option("-o", "--output-file", type=click.Path(path_type=Path), help="Write the findings here, not to stdout."),
-click.option("-e", "--exit-zero", is_flag=True, help="Exit with 0 even if there are findings."),
-click.option("--isolated", is_flag=True, expose_value=False, help="Accepted as in ruff: no settings file is read."),
-click.option("-n", "--no-cache", is_flag=True, expose_value=False, help="Accepted as in ruff: no cache is kept."),
+    click.argument("paths", nargs=-1, metavar="[PATH]..."),
+    _list_option("--select", "RULES", "Run only these rules: codes, prefixes or names, separated by commas."),
+    _list_option("--extend-select", "RULES", "Run these rules as well."),
+    _list_option("--ignore", "RULES", "Do not run these rules."),
+    click.option(
+        "--min-confidence",
+        type=click.Choice(["likely", "certain"]),
+        default="likely",
+        show_default=True,
+        help="Hide findings that are less sure than this.",
+    ),
+    _list_option("--exclude", "PATTERNS", "Skip these files and folders, in place of the default ones."),
+    _list_option("--extend-exclude", "PATTERNS", "Skip these files and folders as well."),
+    click.option("--force-exclude/--no-force-exclude", help="Apply the excludes to the paths named here too."),
+    click.option("--stdin-filename", metavar="PATH", help="Read stdin, and treat it as this file."),
+    click.option(
+        "--output-format",
+        type=click.Choice(list(FORMATS)),
+        default="full",
+        show_default=True,
+        help="How to print findings.",
+    ),
+    click.option(
+        "-o", "--output-file", type=click.Path(path_type=Path), help="Write the findings here, not to stdout."
+    ),
+    click.option("-e", "--exit-zero", is_flag=True, help="Exit with 0 even if there are findings."),
+    click.option("--isolated", is_flag=True, expose_value=False, help="Accepted as in ruff: no settings file is read."),
+    click.option("-n", "--no-cache", is_flag=True, expose_value=False, help="Accepted as in ruff: no cache is kept."),
 ]
 _DEVICE_OPTION = _list_option("--device", "DEVICES", "Use these devices: cpu, cuda or both, which is the default.")
 

@@ -28,7 +28,7 @@ PASSES = 5
 TOLERANCE = 1e-3
 NEXT_STEPS = {
     "cpu": [
-        "Run `torchlint doctor` again in a fresh environment, to rule out a native extension that writes out of bounds.",
+        "Run `torchlint doctor` in a fresh environment, to rule out a native extension that writes out of bounds.",
         "Turn off memory overclocking, and test the memory with memtest86+.",
     ],
     "cuda": [

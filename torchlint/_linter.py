@@ -132,9 +132,9 @@ class _Linter:
                     for report in rule.check(trace):
                         key = (rule.code, site(report.cause.at))
                         known = found.get(key)
-                        if known is None or (known.finding.confidence, report.confidence) == ("likely", "certain"):
-                            if (candidate := self._candidate(rule, report, module)) is not None:
-                                found[key] = self._with_claim(candidate, rule, report, run)
+                        better = known is None or (known.finding.confidence, report.confidence) == ("likely", "certain")
+                        if better and (candidate := self._candidate(rule, report, module)) is not None:
+                            found[key] = self._with_claim(candidate, rule, report, run)
 
             Roots(Machine(self.project, module, TorchLibrary), inspect).run()
             self._candidates[module] = list(found.values())

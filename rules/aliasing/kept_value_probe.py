@@ -37,6 +37,10 @@ class _Kept:
         return None if array is None else difference(self.values, as_tensor(array))
 
 
+def _is_copy(tensor: Tensor, values: Tensor) -> bool:
+    return tensor.numel() == values.numel() and not difference(tensor.flatten(), values.to(tensor).flatten())
+
+
 class KeptValueProbe(Probe):
     def start(self) -> None:
         self._keeping_roles = ("keep",) if self.spots("keep") else SOURCES
@@ -49,6 +53,8 @@ class KeptValueProbe(Probe):
         self._entries: list[list[weakref.ref[Any]]] = []
         self._stale: list[_Kept] = []
         self._read_ran = self._read_has_tensors = False
+        self._quiet_writes = 0
+        self._is_shared = False
         self._first_stale: tuple[float, str] | None = None
 
     def before(self, spot: Spot) -> None:
@@ -89,14 +95,17 @@ class KeptValueProbe(Probe):
             if source is not None:
                 kept.append(_Kept(weakref.ref(array), source[1] if source[0] is array else as_tensor(array).clone()))
         if not kept:
-            if not (copies := arrays_in(value)[:1]):
+            copies = (a for a in arrays_in(value) if any(_is_copy(as_tensor(a), values) for _, values in self._made))
+            if (copy := next(copies, None)) is None:
                 return
-            kept = [_Kept(weakref.ref(copies[0]), as_tensor(copies[0]).clone())]
+            kept = [_Kept(weakref.ref(copy), as_tensor(copy).clone())]
         self._made = []
         if not replaces:
             self._entries = [*self._entries[-MAX_FOLLOWED:], [each.reference for each in kept]]
         again = {id(each.reference()) for each in kept} if replaces else set()
-        rounds = ([k for k in each if k.reference() is not None and id(k.reference()) not in again] for each in self._rounds)
+        rounds = (
+            [k for k in each if k.reference() is not None and id(k.reference()) not in again] for each in self._rounds
+        )
         self._rounds = [*[each for each in rounds if each][: MAX_ROUNDS - 1], kept]
 
     def after_step(self, optimizer: Optimizer) -> None:
@@ -104,6 +113,12 @@ class KeptValueProbe(Probe):
 
     def finish(self) -> None:
         self._look(after_write=False)
+        if self._is_shared:
+            self.refute(f"the kept value shares storage with a weight, but {self._write_text} never changed it")
+
+    @property
+    def _write_text(self) -> str:
+        return f"`{self._writes[0].text}`" if self._writes else "an optimizer step"
 
     def _copy(self, arrays: list[Any]) -> None:
         room = MAX_COPIED_BYTES - sum(values.nbytes for _, values in self._made)
@@ -143,8 +158,12 @@ class KeptValueProbe(Probe):
                 self._rounds = [[other for other in each if other is not kept] for each in self._rounds]
                 self.doubt("the kept value changed, but no live weight shares its storage")
         if after_write and not changed:
-            write = f"`{self._writes[0].text}`" if self._writes else "an optimizer step"
-            self.refute(f"the kept value was the same after {write} as when it was kept")
+            self._quiet_writes += 1
+            if self._quiet_writes.bit_count() == 1:  # a search of the heap is slow, so they get rarer
+                arrays = [array for kept in followed if (array := kept.reference()) is not None]
+                self._is_shared = any(overlap(array, weight) for _, weight in live_weights() for array in arrays)
+            if not self._is_shared:  # a frozen layer may yet be thawed, so that is left to the end
+                self.refute(f"the kept value was the same after {self._write_text} as when it was kept")
 
     def _read(self, value: object) -> None:
         arrays = arrays_in(value) if self._stale else []
@@ -155,7 +174,9 @@ class KeptValueProbe(Probe):
 
     def _evidence(self, kept: _Kept) -> str:
         array = kept.reference()
-        entries = sum(any((held := ref()) is not None and overlap(array, held) for ref in each) for each in self._entries)
+        entries = sum(
+            any((held := ref()) is not None and overlap(array, held) for ref in each) for each in self._entries
+        )
         if entries > 1:
             return f"{entries} successive entries share storage with {kept.owner}; one changed {kept.change()}"
         return f"the kept value shares storage with {kept.owner}; it changed {kept.change()}"

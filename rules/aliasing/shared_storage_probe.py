@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import gc
+import inspect
 import itertools
 import weakref
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -36,12 +38,24 @@ def _repeats_memory(weight: Tensor) -> bool:
     return any(size > 1 and stride == 0 for size, stride in zip(weight.shape, weight.stride(), strict=True))
 
 
+def _count_names(module: object) -> int:
+    """The variables, attributes and entries that hold a module, outside the probe's own frames."""
+    frames = (entry.frame for entry in inspect.stack(0) if entry.filename != __file__)
+    scopes = [frame.f_locals for frame in frames]
+    holders = {id(holder): holder for holder in (*scopes, *gc.get_referrers(module))}
+    return sum(
+        sum(held is module for held in (holder.values() if isinstance(holder, Mapping) else gc.get_referents(holder)))
+        for holder in holders.values()
+    )
+
+
 class SharedStorageProbe(Probe):
     def start(self) -> None:
         self._writes = self.spots("write")
         self._operands: list[object] = []
         self._storages: dict[int, None] = {}
         self._earlier_modules: weakref.WeakSet[nn.Module] | None = None
+        self._renamed: weakref.ref[nn.Module] | None = None
         self._by_identity: list[_Shared] = []
         self._by_storage: list[_Shared] = []
         self._copies: list[tuple[_Shared, list[Tensor]]] = []
@@ -69,6 +83,7 @@ class SharedStorageProbe(Probe):
             if isinstance(value, nn.Module):
                 self._ran = True
                 if value in self._earlier_modules:
+                    self._renamed = weakref.ref(value)
                     self._watch_module(value, f"`{spot.text}` made no new model, so both names have")
             self._earlier_modules = None
         elif spot.role == "write":
@@ -94,9 +109,10 @@ class SharedStorageProbe(Probe):
         if len(self._storages) < MAX_STORAGES:
             self._storages.update(dict.fromkeys(map(_storage, arrays)))
         for source in self._operands if isinstance(value, nn.Module) else ():
-            if isinstance(source, nn.Module) and source is not value and isinstance(value, type(source)):
-                if {id(each) for each in arrays_in(source)} & {id(each) for each in arrays_in(value)}:
-                    self._watch_module(source, "the copy and the original have")
+            if not isinstance(source, nn.Module) or source is value or not isinstance(value, type(source)):
+                continue
+            if {id(each) for each in arrays_in(source)} & {id(each) for each in arrays_in(value)}:
+                self._watch_module(source, "the copy and the original have")
         self._operands = []
 
     def _watch_module(self, module: nn.Module, description: str) -> None:
@@ -110,7 +126,9 @@ class SharedStorageProbe(Probe):
                 groups.setdefault(_storage(weight), []).append((name, weight))
         found = []
         for group in groups.values():
-            found += [_shared(f"the rows of {name} are one piece of memory", w) for name, w in group if _repeats_memory(w)]
+            found += [
+                _shared(f"the rows of {name} are one piece of memory", w) for name, w in group if _repeats_memory(w)
+            ]
             for (name, one), (other_name, other) in itertools.combinations(group, 2):
                 if overlap(one, other):
                     second = f"another model's {name}" if other_name == name and "`" in name else other_name
@@ -133,6 +151,10 @@ class SharedStorageProbe(Probe):
         for shared, copies in self._copies:
             weights = [reference() for reference in shared.weights]
             changes = [None if new is None else difference(old, new) for old, new in zip(copies, weights, strict=True)]
+            if all(changes) and self._renamed is not None and _count_names(self._renamed()) < 2:
+                self._by_identity, self._copies = [], []
+                self.doubt(f"the model had only one name left when {write} ran")
+                return
             if all(changes):
                 self.confirm(f"{shared.description}; {write} changed the shared values {changes[0]}")
         if self._copies:

@@ -17,6 +17,7 @@ from torch.optim import Optimizer
 from torchlint.probes import Probe, Spot, arrays_in, difference, live_weights, overlap
 
 TORCH_NOTICED = "modified by an inplace operation"
+RECOMPUTED = "the graph recomputes or offloads what it saves, which hides the weights from the probe"
 #: Some operations save these, and compute no gradient from them in training.
 UNUSED = ("_raw_saved_bias", "_raw_saved_running_mean", "_raw_saved_running_var")
 
@@ -106,10 +107,14 @@ class SavedWeightProbe(Probe):
             node.metadata[id(self)] = self._saw_graph = True
             inputs = [following for following, _ in node.next_functions]
             pending += inputs
-            for slot in _saved_slots(type(node)):
+            if "Checkpoint" in node.name():
+                self.doubt(RECOMPUTED)
+            for slot in _saved_slots(node.__class__):
                 held = getattr(node, slot)
                 for raw in held if isinstance(held, tuple | list) else [held]:
                     # Unpacking would run the program's own hooks, such as a checkpoint's second forward pass.
+                    if raw is not None and raw.unpack_hook is not None:
+                        self.doubt(RECOMPUTED)
                     tensor = None if raw is None else raw.data
                     if not isinstance(tensor, Tensor) or slot.startswith("_raw_saved_result"):
                         continue

@@ -120,9 +120,9 @@ class LeakedGradientProbe(Probe):
         if not bool(_values(leaf.grad).any()):
             return False
         old, new = gradient.sample, _sample(leaf.grad)
-        if old.shape == new.shape and bool(old.any() or gradient.tensor() is leaf.grad):
-            if torch.equal(old, new) or torch.allclose(old / old.norm(), new / new.norm(), atol=1e-5):
-                return True
+        comparable = old.shape == new.shape and bool(old.any() or gradient.tensor() is leaf.grad)
+        if comparable and (torch.equal(old, new) or torch.allclose(old / old.norm(), new / new.norm(), atol=1e-5)):
+            return True
         if STRAY in gradient.added:
             self.doubt("the program rewrote the gradients after the stray pass, so its part cannot be followed")
         return False

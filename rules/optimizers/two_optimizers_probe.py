@@ -68,7 +68,9 @@ class TwoOptimizersProbe(Probe):
             self._known[optimizer] = _Known(-next(self._order), None, f"the other {type(optimizer).__name__}")
         known, own = self._known[optimizer], _parameters(optimizer)
         rivals = {id(p) for other in self._known if other is not optimizer for p in _parameters(other)}
-        moving = [p for p in own if p.grad is not None and (self._successive or id(p) in rivals or id(p) in self._updates)]
+        moving = [
+            p for p in own if p.grad is not None and (self._successive or id(p) in rivals or id(p) in self._updates)
+        ]
         watched = {id(p): p for p in (*moving[:WATCHED_AT_EACH_END], *moving[-WATCHED_AT_EACH_END:])}
         self._copies[known] = [(p, p.detach().clone()) for p in watched.values()]
         if self._last is None or self._last[0] is not known:

@@ -51,7 +51,7 @@ class _Operations(TorchFunctionMode):
 class StaleCastProbe(Probe):
     def start(self) -> None:
         self._write: Spot | None = None
-        self._written_in_region = self._assumes_region = self._region_is_plain = False
+        self._written_in_region = self._assumes_region = self._region_is_plain = self._found_autocast_off = False
         self._operations: _Operations | None = None
         self._fresh_operations = 0
         self._stale: str | None = None
@@ -61,7 +61,9 @@ class StaleCastProbe(Probe):
     def _run_cuda_regions_on_the_cpu(self) -> None:
         construct = torch.autocast.__init__
 
-        def on_the_cpu(region: Any, device_type: str, dtype: Any = None, enabled: bool = True, *more: Any, **named: Any) -> None:
+        def on_the_cpu(
+            region: Any, device_type: str, dtype: Any = None, enabled: bool = True, *more: Any, **named: Any
+        ) -> None:
             if device_type == "cuda" and enabled:
                 self.stand_in('`autocast("cuda")` runs as CPU bfloat16')
                 device_type, dtype = "cpu", torch.bfloat16
@@ -72,7 +74,8 @@ class StaleCastProbe(Probe):
         torch.autocast.__init__ = on_the_cpu  # type: ignore[assignment, method-assign]
 
     def setting(self) -> AbstractContextManager[object]:
-        if self.spots("region"):
+        """The code gets one chance to open a region of its own."""
+        if self.spots("region") or not self._found_autocast_off:
             return nullcontext()
         self._assumes_region = True
         dtype = torch.bfloat16 if self.device == "cpu" else torch.float16
@@ -115,7 +118,9 @@ class StaleCastProbe(Probe):
         elif inspected and self._fresh_operations:
             self.refute(f"after `{write.text}`, `{forward.text}` gave the same result as without the cache")
         elif not _is_casting() and not any(getattr(each, "itemsize", 4) == 2 for each in outputs):
-            if self.device == "cuda" or (self._region_is_plain and not self.lacks_cuda):
+            if self.mode == "snippet" and not self.spots("region"):
+                self._found_autocast_off = True
+            elif self.device == "cuda" or (self._region_is_plain and not self.lacks_cuda):
                 self.refute(f"autocast was off when `{forward.text}` ran after `{write.text}`")
             else:
                 self.doubt("autocast was off in this run on the CPU, and may be on with CUDA")
@@ -143,7 +148,8 @@ class StaleCastProbe(Probe):
             change = None if fresh is None else difference(repeat(True), fresh)
             if fresh is not None and change and not difference(fresh, repeat(False)):
                 names = (name for name, weight in live_weights() if weight is weights[0])
-                self._stale = f"{next(names, 'weights')}: without the cache, an output of `{operation.__name__}` moves {change}"
+                effect = f"without the cache, an output of `{operation.__name__}` moves {change}"
+                self._stale = f"values of {next(names, 'a weight')}: {effect}"
             self._fresh_operations += not change
         except (RuntimeError, IndexError) as error:  # this runs inside the program's own call
             self.doubt(f"`{operation.__name__}` could not be repeated: {error}")

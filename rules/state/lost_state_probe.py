@@ -95,7 +95,9 @@ class LostStateProbe(Probe):
                 if not _equal(before, now):
                     self._carried.add((index, position))
                 elif dropped := self._successor(old, position):
-                    self._note_repeat((index, position), f"the same state, though the pass before had moved it {dropped}")
+                    self._note_repeat(
+                        (index, position), f"the same state, though the pass before had moved it {dropped}"
+                    )
         if self._carried and self._repeats.keys() <= self._carried and (received or self._updater == "update"):
             self.refute(f"the state that `{self.spots('call')[0].text}` worked on changed from pass to pass")
 

@@ -63,6 +63,25 @@ def as_features(tensor: Tensor) -> Tensor:
     return rows if rows.shape[1] == WIDTH else nn.functional.adaptive_avg_pool1d(rows, WIDTH)
 
 
+def shaped_like(tensor: Tensor, model: Tensor) -> Tensor:
+    return nn.functional.adaptive_avg_pool1d(tensor.reshape(1, -1), model.numel()).reshape(model.shape)
+
+
+def candidates(layers: Iterable[nn.Module]) -> list[Wanted]:
+    """The batches that the user's own layers would take."""
+    found = []
+    for layer in layers:
+        if isinstance(layer, nn.RNNBase | nn.RNNCellBase):
+            found += [Wanted((WIDTH, WIDTH, layer.input_size)), Wanted((WIDTH, layer.input_size))]
+        elif isinstance(layer, nn.Linear):
+            found.append(Wanted((WIDTH, layer.in_features)))
+        elif isinstance(layer, nn.Embedding):
+            found.append(Wanted((WIDTH, WIDTH), layer.num_embeddings))
+        elif isinstance(layer, nn.Conv1d | nn.Conv2d):
+            found += [Wanted((WIDTH, layer.in_channels, *[side] * len(layer.kernel_size))) for side in (IMAGE_SIDE, 28)]
+    return [wanted for wanted in dict.fromkeys(found) if wanted != FEATURES]
+
+
 def flattened(values: Iterable[Any]) -> Iterator[Any]:
     for value in values:
         yield from flattened(value) if isinstance(value, list | tuple) else [value]

@@ -28,7 +28,8 @@ def instrument(tree: ast.Module, source: str, spans: Sequence[tuple[int, Span]])
         around = [node for node in nodes if _range(node)[0] <= start and end <= _range(node)[1]]
         if around:  # `walk` goes from the outside in
             keys.setdefault(around[-1], []).append(key)
-    return ast.fix_missing_locations(_Rewriter(keys).visit(tree))
+    _Rewriter(keys).generic_visit(tree)
+    return ast.fix_missing_locations(tree)
 
 
 def _range(node: ast.expr | ast.stmt) -> _Range:

@@ -21,10 +21,10 @@ RUN_SCRIPT = "from torchlint._runtime.launch import run_command_script; run_comm
 _command_loader: Loader | None = None
 
 
-def run_job(folder: Path) -> NoReturn:
-    loader = Loader(folder)
+def run_job(folder: str) -> NoReturn:
+    loader = Loader(Path(folder))
     job, status = loader.job, 0
-    _stay_in(folder / "scratch")
+    _stay_in(loader.folder / "scratch")
     # A folder above the script's must not shadow an installed package, so those come last.
     sys.path[:] = [str(Path(job.path).parent), *sys.path, *job.search_path]
     sys.argv = [job.path]
@@ -107,7 +107,9 @@ def explain(error: BaseException, loader: Loader) -> tuple[str, str]:
         return raised, "no cuda"
     reads_setting = bool(own) and re.search(r"\b(argv|environ)\b", own[-1].line or "")
     lacks = isinstance(error, ImportError | OSError | NameError) or (isinstance(error, LookupError) and reads_setting)
-    return raised, "missing" if lacks or re.search("[Dd]ataset not found", message) else "error"
+    return raised, "missing" if lacks or re.search(
+        "[Dd]ataset not found|No supported gpu backend", message
+    ) else "error"
 
 
 def join_command() -> None:
@@ -132,8 +134,3 @@ def run_command_script() -> None:
     module = sys.modules["__main__"] = ModuleType("__main__")
     module.__file__ = path
     exec(_command_loader.code(path), vars(module))
-
-
-if __name__ == "__main__":
-    del sys.path[0]
-    run_job(Path(sys.argv[1]))

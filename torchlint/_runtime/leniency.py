@@ -18,7 +18,8 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from torchlint._runtime.instrument import hook_call
-from torchlint._runtime.standins import ITEMS, StandIn, World, fit_inputs
+from torchlint._runtime.standins import ITEMS, StandIn, fit_inputs
+from torchlint._runtime.world import World
 
 HOOK = "__torchlint_snippet__"
 #: A shorter range may well count layers, and cutting it would change what the code means.
@@ -41,7 +42,7 @@ class Leniency:
         self._tolerate_missing_imports()
         self._tolerate_missing_arguments()
         self._tolerate_missing_checkpoints()
-        nn.modules.module.register_module_forward_pre_hook(fit_inputs)
+        nn.modules.module.register_module_forward_pre_hook(fit_inputs)  # type: ignore[arg-type]
 
     def undefined(self, name: str) -> object:
         self._world.tell(name, "imported, as is customary" if name in CUSTOMARY else "not defined here")
@@ -91,7 +92,10 @@ class Leniency:
 
     def _tolerate_missing_imports(self) -> None:
         original = builtins.__import__
-        installed = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, str(Path(__file__).parents[1]))
+        installed = (
+            *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")},
+            str(Path(__file__).parents[1]),
+        )
 
         def lenient(name: str, scope: Any = None, local: Any = None, fromlist: Any = (), level: int = 0) -> Any:
             file = (scope or {}).get("__file__") or ""
@@ -117,7 +121,9 @@ class Leniency:
             found, rest = parse(parser, *arguments, **options)
             for action in required:
                 if getattr(found, action.dest, None) is None:
-                    setattr(found, action.dest, next(iter(action.choices or ()), None) or self._world.value(action.dest))
+                    setattr(
+                        found, action.dest, next(iter(action.choices or ()), None) or self._world.value(action.dest)
+                    )
                     self._world.tell(action.dest, "a command-line argument that was not given")
             return found, rest
 
@@ -165,7 +171,7 @@ def adapt(tree: ast.Module, definitions_only: bool) -> ast.Module:
     if definitions_only:
         tree.body = [statement for statement in tree.body if _defines(statement)]
     rewriter = _Rewriter(set(tree.body) if definitions_only else set())
-    tree = rewriter.visit(tree)
+    rewriter.generic_visit(tree)
     futures = [s for s in tree.body if isinstance(s, ast.ImportFrom) and s.module == "__future__"]
     start = tree.body.index(futures[-1]) + 1 if futures else 0
     stars = [n for n, s in enumerate(tree.body) if isinstance(s, ast.ImportFrom) and s.names[0].name == "*"]
@@ -189,7 +195,8 @@ def _defines(statement: ast.stmt) -> bool:
 
 def unbound_names(tree: ast.AST) -> list[str]:
     """The names that are read somewhere in a tree, and bound nowhere in it."""
-    read, bound = set(), set(vars(builtins))
+    read: set[str] = set()
+    bound = set(vars(builtins))
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             (read if isinstance(node.ctx, ast.Load) else bound).add(node.id)
@@ -227,7 +234,9 @@ class _Rewriter(ast.NodeTransformer):
     def visit_With(self, node: ast.With) -> ast.AST:
         self.generic_visit(node)
         opens = any(ast.unparse(item.context_expr).startswith("open(") for item in node.items)
-        names = [n.id for s in node.body for n in ast.walk(s) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+        names = [
+            n.id for s in node.body for n in ast.walk(s) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+        ]
         if not opens:
             return node
         fallback = [ast.parse(f"{name} = {HOOK}.replacement({name!r}, False)").body[0] for name in dict.fromkeys(names)]

@@ -27,7 +27,8 @@ def arrays_in(value: object) -> list[Any]:
     """The tensors and NumPy arrays in a value: in its containers, modules and attributes. No iterator is consumed."""
     numpy = sys.modules.get("numpy")
     found: list[Any] = []
-    pending, seen = deque([(value, 0)]), {}
+    pending = deque([(value, 0)])
+    seen: dict[int, object] = {}  # holds each, so that no id is used again
     while pending and len(seen) < MAX_VISITED:
         item, depth = pending.popleft()
         if id(item) in seen:

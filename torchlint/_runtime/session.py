@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from torchlint._claim import DECIDED_FILE, Claim, Span, Spot, Verdict
@@ -121,8 +122,14 @@ class Session:
                 watch.probe = probe
         self.broadcast("start")
         self.stop_if_decided()
-        if self.job.mode == "command":
-            atexit.register(self.finish)
+        atexit.register(self.finish)
+        report_uncaught = sys.excepthook
+
+        def uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+            self.failed(error)
+            report_uncaught(kind, error, trace)
+
+        sys.excepthook = uncaught
 
     def stand_in(self, description: str, hides_faults: bool = True) -> None:
         if description not in self._stand_ins:
@@ -210,7 +217,9 @@ def running(spots: Iterable[Spot]) -> Spot | None:
 
     def depth(span: Span) -> int | None:
         path = _real_path(span.path)
-        return next((n for n, (at, row) in enumerate(stack) if at == path and span.start[0] <= row <= span.end[0]), None)
+        return next(
+            (n for n, (at, row) in enumerate(stack) if at == path and span.start[0] <= row <= span.end[0]), None
+        )
 
     ranked: dict[tuple[int, int], list[Spot]] = {}
     for spot in spots:

@@ -14,12 +14,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchlint._runtime import leniency
+from torchlint._runtime import batches, leniency
 from torchlint._runtime.launch import new_module
 from torchlint._runtime.loader import Loader
-from torchlint._runtime.standins import ITEMS, StandIn, World
+from torchlint._runtime.memory import live
+from torchlint._runtime.standins import ITEMS, StandIn
+from torchlint._runtime.world import World
 
 ROUNDS = 4
+MAX_SHAPES = 8
 #: What a framework calls first, in its order.
 OPENING_HOOKS = ("setup", "on_fit_start", "on_train_start", "on_train_begin", "on_train_epoch_start", "on_epoch_begin")
 #: The roles of a story that has its own update of the weights, and needs no training to be added.
@@ -111,17 +114,25 @@ class _Caller:
             instance = self._construct(definitions.value(owners[0]), owners[0], functions)
             calls = [self._method(instance, function.name) for function in functions if function.name != "__init__"]
         names = ", ".join(f"`{function.name}`" for function in functions)
-        self._world.session.stand_in(f"a caller that runs {names} up to {ROUNDS} times")
+        self._world.session.stand_in(f"a caller that runs {names} a few times")
+        error = self._run_rounds(calls)
+        if error is None:
+            return
+        for self._world.batch in batches.candidates(live(nn.Module))[:MAX_SHAPES]:
+            if self._run_rounds(calls) is None:
+                return
+        raise error
+
+    def _run_rounds(self, calls: list[Callable[..., object]]) -> Exception | None:
+        """The last round's error. The first may fail for want of gradients, on weights that it has just asked for."""
         for _ in range(ROUNDS):
-            # A first call may fail for want of gradients, on weights that it has only just asked for.
             self._errors = []
             for call in calls:
                 self._attempt(call)
                 self.train()
             if not calls:
                 self.train()
-        if self._errors:
-            raise self._errors[0]
+        return self._errors[0] if self._errors else None
 
     @staticmethod
     def _method(instance: object, name: str) -> Callable[..., object]:
@@ -160,7 +171,7 @@ class _Caller:
         return function(*positional, **keywords)
 
     def _argument(self, name: str, annotation: object) -> object:
-        plain = {"int": ITEMS - 1, "float": 0.1, "str": name}.get(getattr(annotation, "__name__", str(annotation)))
+        plain = {"int": ITEMS, "float": 0.1, "str": name}.get(getattr(annotation, "__name__", str(annotation)))
         if plain is not None:
             self._world.tell(name, repr(plain))
             return plain
@@ -180,7 +191,9 @@ class _Caller:
         return result
 
     def _backpropagate(self, result: object) -> None:
-        values = result.values() if isinstance(result, dict) else result if isinstance(result, tuple | list) else [result]
+        values = (
+            result.values() if isinstance(result, dict) else result if isinstance(result, tuple | list) else [result]
+        )
         if losses := [value for value in values if isinstance(value, Tensor) and value.grad_fn is not None]:
             self._world.session.stand_in("the caller backpropagates what is returned")
             torch.autograd.backward([loss.float().mean() for loss in losses])
@@ -190,7 +203,9 @@ class _Caller:
         try:
             instance = self._call(cls)
         except Exception as error:
-            self._world.session.stand_in(f"`{cls.__name__}` without its constructor, which raised {type(error).__name__}")
+            self._world.session.stand_in(
+                f"`{cls.__name__}` without its constructor, which raised {type(error).__name__}"
+            )
             instance = object.__new__(cls)
             if isinstance(instance, nn.Module):
                 nn.Module.__init__(instance)
@@ -198,21 +213,26 @@ class _Caller:
             self._replace_trainer(instance)
         methods = {method.name: method for method in node.body if isinstance(method, ast.FunctionDef)}
         assigned_by_entries = {name for entry in entries for name in _attributes(entry, ast.Store)}
+        called = {c.func.attr for c in ast.walk(node) if isinstance(c, ast.Call) and isinstance(c.func, ast.Attribute)}
         for name in sorted(_own_attributes(node) - _attributes(node, ast.Store)):
-            self._supply(instance, name)
+            self._supply(instance, name, name in called)
         for name in self._preparations(methods, entries):
             with suppress(Exception):
                 self._call(getattr(instance, name))
         for name in sorted(_own_attributes(node) - assigned_by_entries):
-            self._supply(instance, name)
+            self._supply(instance, name, name in called)
         if isinstance(instance, torch.optim.Optimizer):
             self._world.train(step=False)
         return instance
 
-    def _supply(self, instance: object, name: str) -> None:
+    def _supply(self, instance: object, name: str, is_called: bool) -> None:
         if not hasattr(type(instance), name) and not hasattr(instance, name):
             with suppress(AttributeError):
-                setattr(instance, name, self._world.value(f"self.{name}"))
+                setattr(
+                    instance,
+                    name,
+                    StandIn(self._world, f"self.{name}") if is_called else self._world.value(f"self.{name}"),
+                )
 
     @staticmethod
     def _preparations(methods: dict[str, ast.FunctionDef], entries: tuple[ast.FunctionDef, ...]) -> Iterator[str]:
@@ -222,7 +242,9 @@ class _Caller:
             needed -= _attributes(methods["__init__"], ast.Store)
         others = {name: method for name, method in methods.items() if method not in entries and name != "__init__"}
         yield from (name for name in OPENING_HOOKS if name in others)
-        yield from (n for n, method in others.items() if n not in OPENING_HOOKS and needed & _attributes(method, ast.Store))
+        yield from (
+            n for n, method in others.items() if n not in OPENING_HOOKS and needed & _attributes(method, ast.Store)
+        )
 
     def _replace_trainer(self, module: Any) -> None:
         self._world.session.stand_in("no Trainer: the hooks are called directly, and nothing is logged")

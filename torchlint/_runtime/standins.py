@@ -10,88 +10,23 @@ from __future__ import annotations
 import copy
 import operator
 import re
-import sys
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
 from torchlint._runtime import batches
 from torchlint._runtime.batches import WIDTH
-from torchlint._runtime.memory import live_weights
-from torchlint._runtime.session import Session, running
+
+if TYPE_CHECKING:
+    from torchlint._runtime.world import World
 
 LAYERS = 3
-ITEMS = 5
-LEARNING_RATE = 0.1
-#: A number cannot wait for its use to tell, since torch checks its type. Only here does a name decide.
-NUMBERS: dict[str, object] = {
-    r"lr|rate|alpha|beta\d?|gamma|eps(ilon)?|decay|momentum|tau|rho|sigma|lam(bda)?|dropout|temperature|clip": 0.1,
-    r"idx|index|rank|seed|workers|epoch|step|iteration": 0,
-    r"n|k|num|size|dims?|width|depth|epochs|steps|iters|iterations|classes|channels|layers|len|length|count": WIDTH,
-}
+ITEMS = WIDTH
 ARITHMETIC = "add sub mul truediv floordiv matmul pow mod".split()
 #: A stand-in batch takes whatever shape and type its consumer needs, so these have nothing to do.
 RESHAPES = frozenset("view reshape flatten squeeze unsqueeze permute transpose contiguous long".split())
-
-
-class World:
-    """What the stand-ins of one run have in common."""
-
-    def __init__(self, session: Session, roles: dict[str, str]) -> None:
-        self.session, self._roles = session, roles
-        self._comparisons: Counter[tuple[str, int]] = Counter()
-
-    def tell(self, name: str, what: str) -> None:
-        self.session.stand_in(f"`{name}`: {what}")
-
-    def value(self, name: str, parent: StandIn | None = None) -> Any:
-        last = re.split(r"\W+", name.rstrip("]'\")"))[-1]
-        role = self._roles.get(last) if parent is None else None
-        if role == "parameter":
-            self.tell(name, "a weight matrix")
-            return nn.Parameter(torch.randn(WIDTH, WIDTH))
-        if role is None and last == "device":
-            self.tell(name, self.session.job.device)
-            return torch.device(self.session.job.device)
-        words = last.lower().split("_")
-        for pattern, number in NUMBERS.items() if role is None and not name.endswith(")") else ():
-            if re.fullmatch(pattern, words[-1]) or (number == WIDTH and words[0] in ("n", "num")):
-                self.tell(name, str(number))
-                return number
-        stand_in = StandIn(self, name, parent)
-        if role == "module":
-            stand_in._layers()
-        return stand_in
-
-    def is_first_comparison(self) -> bool:
-        """`loss < best` holds once and then no more, so that training goes on after the best epoch."""
-        caller = sys._getframe(2)
-        place = (caller.f_code.co_filename, caller.f_lineno)
-        self._comparisons[place] += 1
-        return self._comparisons[place] == 1
-
-    def is_at(self, *roles: str) -> bool:
-        claims = self.session.job.claims.values()
-        return running(s for claim in claims for s in claim.spots if s.role in roles and not s._by_framework) is not None
-
-    def train(self, weights: Iterable[Tensor] | None = None, step: bool = True) -> None:
-        """One ordinary step, by default of every weight there is."""
-        trained = [weight for weight in (_every_weight() if weights is None else weights) if weight.requires_grad]
-        if trained:
-            optimizer = torch.optim.SGD(trained, lr=LEARNING_RATE)
-            optimizer.zero_grad(set_to_none=not self.session.job.clear_in_place)
-            with torch.enable_grad():  # type: ignore[no-untyped-call]
-                loss: Any = sum((weight - torch.randn_like(weight)).square().mean() for weight in trained)
-                loss.backward()
-            if step:
-                optimizer.step()
-
-
-def _every_weight() -> list[Tensor]:
-    return [weight for _, weight in live_weights() if weight.requires_grad]
 
 
 class _Base:
@@ -106,11 +41,13 @@ class _ModuleBase(_Base, nn.Module):
 
 
 class StandIn(nn.Module):
+    _world: World
+
     def __init__(self, world: World, name: str, parent: StandIn | None = None) -> None:
         super().__init__()
         # Past `nn.Module.__setattr__`, which would register the parent as a layer.
         vars(self).update(_world=world, _name=name, _parent=parent, _parts={}, _items=[], _own=[], _spare=[])
-        vars(self).update(_tensors={}, _call=None)
+        vars(self).update(_tensors={}, _drawn_for=None, _call=None)
 
     def __deepcopy__(self, memo: dict[int, object]) -> StandIn:
         twin = StandIn(self._world, self._name)
@@ -148,7 +85,7 @@ class StandIn(nn.Module):
             return getattr(self._layers()[-1], name)
         if name in RESHAPES:
             return lambda *_, **__: self
-        if hasattr(Tensor, name) and name not in ("device", "values", "names", "log", "add", "split", "map_", "put"):
+        if hasattr(Tensor, name) and name not in ("device", "values", "names", "log", "add", "map_", "put"):
             return getattr(self._tensor(), name)
         return self._part(name, f"{self._name}.{name}")
 
@@ -177,7 +114,11 @@ class StandIn(nn.Module):
             self.append(item)
 
     def items(self) -> list[tuple[object, object]]:
-        return list(self._parts.items())
+        return list(self._parts.items()) or [(key, self[key]) for key in "abcd"]
+
+    def split(self, by: object = None, *arguments: Any, **options: Any) -> Any:
+        """Pieces of a sequence, or of a string."""
+        return list(self)
 
     def __iter__(self) -> Iterator[Any]:
         if self._items:
@@ -194,6 +135,9 @@ class StandIn(nn.Module):
 
     def __float__(self) -> float:
         return float(self.__index__())
+
+    def __contains__(self, item: object) -> bool:
+        return item in self._parts if isinstance(item, int | str | StandIn) else False
 
     def __bool__(self) -> bool:
         """A flag may be just what keeps the user's own runs healthy."""
@@ -228,7 +172,9 @@ class StandIn(nn.Module):
         if not self._modules:
             lender = next((node for node in self._ancestors() if node._spare), None)
             with torch.inference_mode(False):
-                self._own.extend([nn.Linear(WIDTH, WIDTH) for _ in range(LAYERS)] if lender is None else [lender._spare.pop()])
+                self._own.extend(
+                    [nn.Linear(WIDTH, WIDTH) for _ in range(LAYERS)] if lender is None else [lender._spare.pop()]
+                )
             if lender is None:
                 self._world.tell(self._name, f"a model of {LAYERS} linear layers")
                 self._spare.extend(self._own)
@@ -257,9 +203,12 @@ class StandIn(nn.Module):
 
     def _forward(self, inputs: list[Any]) -> Tensor:
         first, *rest = self._layers()
-        hidden: Tensor = sum(first(batches.as_features(_as_tensor(each))) for each in inputs or [self._tensor()])
+        features = [first(batches.as_features(_as_tensor(each))) for each in inputs or [self._tensor()]]
+        hidden: Tensor = sum(features[1:], features[0])
         for layer in rest:
             hidden = layer(hidden.tanh())
+        if len(inputs) > 1 and isinstance(inputs[-1], Tensor) and self._world.is_at("update"):
+            hidden = batches.shaped_like(hidden, inputs[-1])  # a recurrent layer's result continues its state
         vars(hidden)["_from_stand_in"] = True  # it may be unpacked into an output and a state
         return hidden
 
@@ -303,7 +252,7 @@ class StandIn(nn.Module):
         if arguments and isinstance(arguments[0], torch.optim.Optimizer | StandIn) and "scale" in self._parts:
             return arguments[0].step()
         if vars(self).get("_clears") or self._world.is_at("write", "step"):
-            return self._optimizer().step(*filter(callable, arguments[:1]))  # type: ignore[arg-type]
+            return self._optimizer().step(*filter(callable, arguments[:1]))
         return StandIn(self._world, f"{self._name}.step(...)")
 
     def scale(self, loss: Tensor) -> Tensor:
@@ -318,18 +267,23 @@ class StandIn(nn.Module):
     def _optimizer(self) -> torch.optim.Optimizer:
         self._world.tell(self._name, "SGD over every weight")
         vars(self)["_clears"] = True
-        return torch.optim.SGD([{"params": _every_weight()}], lr=LEARNING_RATE)
+        return self._world.optimizer()
 
     # As a tensor.
 
     def _tensor(self, wanted: batches.Wanted = batches.FEATURES) -> Tensor:
         """Once a consumer has chosen its shape, that is what plain arithmetic sees too."""
-        if wanted == batches.FEATURES:
-            wanted = next(iter(self._tensors), wanted)
+        if self._drawn_for != self._world.batch:
+            vars(self).update(_drawn_for=self._world.batch, _tensors={})
+        is_free = wanted == batches.FEATURES
+        if is_free:
+            wanted = next(iter(self._tensors), self._world.batch)
         if wanted not in self._tensors:
-            if self._call is not None and wanted == batches.FEATURES:
+            if self._call is not None and is_free:
                 callee, inputs, models = self._call
-                self._tensors[wanted] = (models[0] if models and isinstance(models[0], StandIn) else callee)._forward(inputs)
+                self._tensors[wanted] = (models[0] if models and isinstance(models[0], StandIn) else callee)._forward(
+                    inputs
+                )
             else:
                 self._world.tell(self._name, "a random batch")
                 self._tensors[wanted] = wanted.draw()
@@ -362,7 +316,7 @@ def _arithmetic(name: str, reflected: bool) -> Callable[[StandIn, Any], Any]:
     def apply(self: StandIn, other: Any) -> Any:
         if isinstance(other, str):
             return self
-        is_counter = name == "mod" or (isinstance(other, Tensor) and other.shape != batches.FEATURES.shape)
+        is_counter = name == "mod" or (isinstance(other, Tensor) and other.shape != self._world.batch.shape)
         own = self.__index__() if is_counter and name != "matmul" and self._call is None else self._tensor()
         return getattr(operator, name)(*((_as_tensor(other), own) if reflected else (own, _as_tensor(other))))
 

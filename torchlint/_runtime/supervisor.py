@@ -1,8 +1,8 @@
 """Runs each job in a process of its own, bounds its time and output, and ends all that it started.
 
 It takes requests on stdin and answers on stdout. When stdin closes, the user has pressed Ctrl-C or torchlint
-has died, and the running job is ended. On Linux torch is imported once and each job is a fork, which saves
-seconds for each. CUDA is never touched here, since a fork cannot inherit it.
+has died, and the running job is ended. On Linux torch is imported once and each job on the CPU is a
+fork, which saves seconds for each. CUDA is hidden from this process, and from those jobs.
 """
 
 from __future__ import annotations
@@ -25,13 +25,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from torchlint._claim import DECIDED_FILE, JOB_FILE, JOB_VARIABLE, Job
+from torchlint._claim import DECIDED_FILE, JOB_FILE, JOB_VARIABLE, Job, python_command
 
 KEPT_OUTPUT_BYTES = 8192
 POLL_SECONDS = 0.02
 CUDA_QUERY_SECONDS = 60
 PR_SET_CHILD_SUBREAPER = 36
 IS_LINUX = sys.platform == "linux"
+DEVICES_VARIABLE = "CUDA_VISIBLE_DEVICES"
+USERS_DEVICES = os.environ.get(DEVICES_VARIABLE)
 
 
 def serve() -> None:
@@ -39,6 +41,7 @@ def serve() -> None:
     os.dup2(2, 1)
     # Compiled code would hide the flagged lines from the probes.
     os.environ.update(TORCHDYNAMO_DISABLE="1", TORCH_COMPILE_DISABLE="1")
+    os.environ[DEVICES_VARIABLE] = ""
     try:
         importlib.import_module("torchlint._runtime.session")
     except Exception as error:
@@ -61,7 +64,7 @@ def serve() -> None:
 
 
 def _preload(job: Job) -> None:
-    if IS_LINUX and job.mode != "command":
+    if _runs_in_a_fork(job):
         # The first optimizer of a process imports dynamo, which takes as long as torch itself.
         for name in ("torch._dynamo", "torchlint.api"):
             with suppress(Exception):
@@ -70,9 +73,16 @@ def _preload(job: Job) -> None:
 
 
 def _exit_unless_cuda() -> None:
-    if not IS_LINUX:
-        _execute([sys.executable, "-I", "-c", "import torch; exit(not torch.cuda.is_available())"])
-    os._exit(not importlib.import_module("torch").cuda.is_available())
+    version = importlib.import_module("torch").version
+    if version.cuda or version.hip:
+        _show_cuda()
+        _execute(python_command("import torch; sys.exit(not torch.cuda.is_available())"))
+
+
+def _show_cuda() -> None:
+    del os.environ[DEVICES_VARIABLE]
+    if USERS_DEVICES is not None:
+        os.environ[DEVICES_VARIABLE] = USERS_DEVICES
 
 
 def _execute(command: list[str]) -> NoReturn:
@@ -82,19 +92,24 @@ def _execute(command: list[str]) -> NoReturn:
 
 
 def _start(job: Job, folder: Path) -> None:
-    if job.device == "cpu":
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    if job.mode == "command":
+    if job.device == "cuda":
+        _show_cuda()
+    if job.mode != "snippet":  # Python processes that it starts get the probes too
         paths = [str(Path(__file__).with_name("boot")), os.environ.get("PYTHONPATH", "")]
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        os.environ.update({"PYTHONPATH": os.pathsep.join(filter(None, paths)), JOB_VARIABLE: str(folder)})
+    if job.mode == "command":
         # pytest's own loader would pass over the instrumented code.
         os.environ["PYTEST_ADDOPTS"] = f"{os.environ.get('PYTEST_ADDOPTS', '')} --assert=plain"
-        os.environ[JOB_VARIABLE] = str(folder)
         _execute(list(job.command))
     os.environ.update(MPLBACKEND="Agg", PYTHONDONTWRITEBYTECODE="1")
-    if not IS_LINUX:  # macOS cannot go on in a fork once its frameworks are loaded
-        _execute([sys.executable, "-m", "torchlint._runtime.launch", str(folder)])
-    importlib.import_module("torchlint._runtime.launch").run_job(folder)
+    if not _runs_in_a_fork(job):
+        _execute([*python_command("from torchlint._runtime.launch import run_job; run_job(sys.argv[1])"), str(folder)])
+    importlib.import_module("torchlint._runtime.launch").run_job(str(folder))
+
+
+def _runs_in_a_fork(job: Job) -> bool:
+    """Neither CUDA nor the frameworks of macOS survive one."""
+    return IS_LINUX and job.device == "cpu" and job.mode != "command"
 
 
 def _fork(work: Callable[[], None], output: int) -> int:

@@ -7,20 +7,17 @@ import os
 import pickle
 import signal
 import subprocess
-import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchlint._claim import JOB_FILE, RECORDS_FILE, Job
+from torchlint._claim import JOB_FILE, RECORDS_FILE, Job, python_command
 from torchlint._registry import UsageError
 from torchlint._verify.scratch import furnish
 
 SECONDS_TO_CLEAN_UP = 10
-#: `python -m` would put the working directory on the path, and the user's files could then shadow torch.
-START = "import sys; sys.path[:] = filter(None, sys.path); from torchlint._runtime.supervisor import serve; serve()"
 
 
 @dataclass(frozen=True)
@@ -89,7 +86,7 @@ class Runner:
         starting = self._supervisor is None
         if self._supervisor is None:
             self._supervisor = subprocess.Popen(
-                [sys.executable, "-B", "-c", START],
+                python_command("from torchlint._runtime.supervisor import serve; serve()"),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -110,9 +110,10 @@ def _function_around(span: Span) -> tuple[ast.AST, int] | None:
     found = None
     for parent in ast.walk(_tree(Path(span.path))):
         for node in ast.iter_child_nodes(parent):
-            if isinstance(node, FUNCTIONS) and node.lineno <= span.start[0] <= (node.end_lineno or 0):
-                if found is None or node.lineno > found[1]:
-                    found = (parent if isinstance(parent, ast.ClassDef) else node, node.lineno)
+            if not isinstance(node, FUNCTIONS) or not node.lineno <= span.start[0] <= (node.end_lineno or 0):
+                continue
+            if found is None or node.lineno > found[1]:
+                found = (parent if isinstance(parent, ast.ClassDef) else node, node.lineno)
     return found
 
 

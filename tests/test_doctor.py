@@ -1,0 +1,73 @@
+"""`doctor` on a sound device, and on one whose memory is really being overwritten."""
+
+import ctypes
+import json
+
+import pytest
+import torch
+from click.testing import CliRunner
+from verifying import DEVICES
+
+from torchlint import _doctor
+from torchlint._cli import main
+from torchlint._runtime.memory import live
+
+
+def doctor(*arguments):
+    return CliRunner().invoke(main, ["doctor", *arguments])
+
+
+def overwrite(tensor, value):
+    """Through the address alone, so that no operation of torch's runs and no version counter moves."""
+    version, word = tensor._version, ctypes.c_float(value)
+    if tensor.is_cuda:
+        ctypes.CDLL("libcuda.so.1").cuMemcpyHtoD_v2(
+            ctypes.c_uint64(tensor.data_ptr()), ctypes.byref(word), ctypes.c_size_t(4)
+        )
+    else:
+        ctypes.memmove(tensor.data_ptr(), ctypes.byref(word), 4)
+    assert tensor._version == version
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_sound_device_is_healthy(device):
+    done = doctor("--device", device, "--output-format", "json")
+    report = json.loads(done.output)
+    assert done.exit_code == 0
+    assert report["versions"]["torch"] == torch.__version__
+    assert {each["status"] for each in report["devices"]} == {"healthy"}
+    assert [check["passed"] for check in report["devices"][0]["checks"]] == [True, True]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("value", [123.0, float("nan")])
+def test_idle_weights_that_change_are_a_fault(monkeypatch, device, value):
+    def corrupt_while_idle(seconds):
+        size = _doctor.BLOCK_BYTES[device]
+        overwrite([weight for weight in live(torch.nn.Parameter) if weight.nbytes == size][-1], value)
+
+    monkeypatch.setattr(_doctor.time, "sleep", corrupt_while_idle)
+    done = doctor("--device", device)
+    assert done.exit_code == 1
+    assert "FAILED idle weights: on reread 2, 1 of the" in done.output
+    assert f"read as {value:.9g}" in done.output
+    assert "next: " in done.output
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_wrong_result_is_a_fault(device):
+    def corrupt(layer, inputs, output):
+        if isinstance(layer, torch.nn.Conv2d) and output.dtype == torch.float32:
+            overwrite(output, 50.0)
+
+    with torch.nn.modules.module.register_module_forward_hook(corrupt):
+        done = doctor("--device", device)
+    assert done.exit_code == 1
+    assert "FAILED forward and backward: on pass 1" in done.output
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+@pytest.mark.parametrize(("devices", "status"), [("cpu,cuda", 0), ("cuda", 2)])
+def test_a_missing_device_is_no_fault(devices, status):
+    done = doctor("--device", devices)
+    assert (done.exit_code, "cuda: unavailable" in done.output) == (status, True)
