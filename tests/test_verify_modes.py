@@ -54,7 +54,7 @@ def test_a_snippet_stands_in_for_what_is_missing(tmp_path, device):
         "file.py": loading("torch.load('absent.pt')"),
         "module.py": "import absent_datasets\n" + loading("absent_datasets.load()"),
         "arguments.py": parser + BUGGY,
-        "nested.py": "def outer(model, log):\n    def hook():\n        log.append(model.fc.weight.data)\n    return hook\n",
+        "nested.py": "def outer(model, log):\n    def hook():\n        log.append(model.fc.weight.data)\n",
         "flag.py": LIKELY.replace("history):\n", "history, options):\n  if options.keep_live:\n"),
         "copies.py": LIKELY.replace("history):\n", "history):\n    model.double()\n").replace("data", "data.float()"),
     }

@@ -43,10 +43,8 @@ def _count_names(module: object) -> int:
     frames = (entry.frame for entry in inspect.stack(0) if entry.filename != __file__)
     scopes = [frame.f_locals for frame in frames]
     holders = {id(holder): holder for holder in (*scopes, *gc.get_referrers(module))}
-    return sum(
-        sum(held is module for held in (holder.values() if isinstance(holder, Mapping) else gc.get_referents(holder)))
-        for holder in holders.values()
-    )
+    contents = (each.values() if isinstance(each, Mapping) else gc.get_referents(each) for each in holders.values())
+    return list(map(id, itertools.chain.from_iterable(contents))).count(id(module))
 
 
 class SharedStorageProbe(Probe):

@@ -8,6 +8,7 @@ Separate stand-ins never share weights, so they cannot themselves cause a fault 
 from __future__ import annotations
 
 import copy
+import inspect
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -47,7 +48,7 @@ class StandIn(nn.Module):
         super().__init__()
         # Past `nn.Module.__setattr__`, which would register the parent as a layer.
         vars(self).update(_world=world, _name=name, _parent=parent, _parts={}, _items=[], _own=[], _spare=[])
-        vars(self).update(_tensors={}, _drawn_for=None, _call=None)
+        vars(self).update(_tensors={}, _conversions=[], _drawn_for=None, _call=None)
 
     def __deepcopy__(self, memo: dict[int, object]) -> StandIn:
         twin = StandIn(self._world, self._name)
@@ -178,6 +179,9 @@ class StandIn(nn.Module):
             if lender is None:
                 self._world.tell(self._name, f"a model of {LAYERS} linear layers")
                 self._spare.extend(self._own)
+                for convert in (each for node in self._ancestors() for each in node._conversions):
+                    for layer in self._own:
+                        layer._apply(convert)
             for node in self._ancestors():
                 for layer in self._own:
                     if layer not in node._modules.values():
@@ -196,14 +200,24 @@ class StandIn(nn.Module):
         self._layers()
         return super().load_state_dict(*arguments, **options)
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """A change of type also holds for the layers that have yet to be asked for."""
+        self._conversions.append(fn)
+        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+
     def to(self, *arguments: Any, **options: Any) -> Any:
+        for dtype in (*arguments, *options.values()):
+            if isinstance(dtype, torch.dtype) and dtype.is_floating_point:
+                super().to(dtype)
         return self
 
     cuda = cpu = to
 
     def _forward(self, inputs: list[Any]) -> Tensor:
         first, *rest = self._layers()
-        features = [first(batches.as_features(_as_tensor(each))) for each in inputs or [self._tensor()]]
+        features = [
+            first(batches.as_features(_as_tensor(each)).to(first.weight)) for each in inputs or [self._tensor()]
+        ]
         hidden: Tensor = sum(features[1:], features[0])
         for layer in rest:
             hidden = layer(hidden.tanh())
@@ -252,7 +266,7 @@ class StandIn(nn.Module):
         if arguments and isinstance(arguments[0], torch.optim.Optimizer | StandIn) and "scale" in self._parts:
             return arguments[0].step()
         if vars(self).get("_clears") or self._world.is_at("write", "step"):
-            return self._optimizer().step(*filter(callable, arguments[:1]))
+            return self._optimizer().step(*[each for each in arguments[:1] if inspect.isfunction(each)])
         return StandIn(self._world, f"{self._name}.step(...)")
 
     def scale(self, loss: Tensor) -> Tensor:
@@ -260,7 +274,7 @@ class StandIn(nn.Module):
         return loss
 
     def backward(self, loss: Any = None, **options: Any) -> None:
-        _as_tensor(self if loss is None else loss).mean().backward(**options)  # type: ignore[no-untyped-call]
+        _as_tensor(self if loss is None else loss).mean().backward(**options)
 
     manual_backward = backward
 
