@@ -6,7 +6,9 @@ from programs import FIXTURES, findings
 from torchlint._engine.machine import Machine
 from torchlint._engine.project import Project
 from torchlint._engine.roots import Roots
+from torchlint._linter import lint
 from torchlint._models.library import TorchLibrary
+from torchlint.api import Discard, Note, Report, Rule
 
 
 def steps(path, text):
@@ -47,3 +49,20 @@ def test_deep_expressions_do_not_hide_a_finding(tmp_path):
     ladder = "if x == 0: pass\n" + "".join(f"elif x == {i}: y = {i}\n" for i in range(1, 300))
     (tmp_path / "main.py").write_text(f"{bug}total = {' + '.join(['x'] * 600)}\n{ladder}")
     assert [finding.code for finding in findings(tmp_path / "main.py")] == ["TL101"]
+
+
+def test_plain_methods_run_only_for_rules_that_want_them(tmp_path):
+    class AnyDiscard(Rule):
+        code, name = "ACME1", "any-discard"
+
+        def check(self, trace):
+            return [Report(Note(event, ""), "dropped", "") for event in trace.of(Discard)]
+
+    class Hurried(AnyDiscard):
+        code, name, plain_methods = "ACME2", "hurried", False
+
+    (tmp_path / "main.py").write_text(
+        "class A:\n    def plain(self, x):\n        x.abs()\n\n    def loop(self, xs):\n        for x in xs: x.abs()\n"
+    )
+    found = lint([tmp_path / "main.py"], [AnyDiscard(), Hurried()]).findings
+    assert [(finding.code, finding.label.start.row) for finding in found] == [("ACME1", 3), ("ACME1", 6), ("ACME2", 6)]

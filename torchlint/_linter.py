@@ -129,14 +129,15 @@ class _Linter:
             def inspect(run: Run) -> None:
                 trace = Trace(run)
                 for rule in self._rules:
-                    for report in rule.check(trace):
+                    for report in rule.check(trace) if rule.plain_methods or not run.is_plain else ():
                         key = (rule.code, site(report.cause.at))
                         known = found.get(key)
                         better = known is None or (known.finding.confidence, report.confidence) == ("likely", "certain")
                         if better and (candidate := self._candidate(rule, report, module)) is not None:
                             found[key] = self._with_claim(candidate, rule, report, run)
 
-            Roots(Machine(self.project, module, TorchLibrary), inspect).run()
+            with_plain = any(rule.plain_methods for rule in self._rules)
+            Roots(Machine(self.project, module, TorchLibrary), inspect, with_plain).run()
             self._candidates[module] = list(found.values())
         return self._candidates[module]
 

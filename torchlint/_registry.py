@@ -27,6 +27,7 @@ class UnreadableSource(Rule):
 
     code = "TL901"
     name = "unreadable-source"
+    plain_methods = False
 
 
 def load_rules() -> list[Rule]:

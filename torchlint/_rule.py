@@ -41,6 +41,8 @@ class Rule:
     name: ClassVar[str]
     #: A rule that is off by default runs only when it is selected.
     default: ClassVar[bool] = True
+    #: Set to False to save time if the rule needs a loop, something kept on `self`, or weights or training in sight.
+    plain_methods: ClassVar[bool] = True
     #: The `Probe` that `verify` runs, as "module:Class". A leading dot starts from the rule's own package.
     probe: ClassVar[str | None] = None
 

@@ -81,6 +81,7 @@ class AliasedCheckpoint(Rule):
     code = "TL102"
     name = "aliased-checkpoint"
     probe = ".kept_value_probe:KeptValueProbe"
+    plain_methods = False
 
     def check(self, trace: Trace) -> Iterator[Report]:
         yield from (

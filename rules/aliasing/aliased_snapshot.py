@@ -56,6 +56,7 @@ class AliasedSnapshot(Rule):
     code = "TL101"
     name = "aliased-snapshot"
     probe = ".kept_value_probe:KeptValueProbe"
+    plain_methods = False
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for stale in trace.shared(stale_aliases):

@@ -78,6 +78,7 @@ class LeakedGradient(Rule):
     code = "TL302"
     name = "leaked-gradient"
     probe = ".leaked_gradient_probe:LeakedGradientProbe"
+    plain_methods = False
 
     def check(self, trace: Trace) -> Iterator[Report]:
         if len({route(backward) for backward in trace.of(Backward)}) < 2:

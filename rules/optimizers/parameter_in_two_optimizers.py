@@ -88,6 +88,7 @@ class ParameterInTwoOptimizers(Rule):
     code = "TL301"
     name = "parameter-in-two-optimizers"
     probe = ".two_optimizers_probe:TwoOptimizersProbe"
+    plain_methods = False
 
     def check(self, trace: Trace) -> Iterator[Report]:
         steps: dict[Obj, list[Step]] = {}

@@ -93,6 +93,7 @@ class StaleAutocastCache(Rule):
     code = "TL401"
     name = "stale-autocast-cache"
     probe = ".stale_cast_probe:StaleCastProbe"
+    plain_methods = False
 
     def check(self, trace: Trace) -> Iterator[Report]:
         if not trace.of(Autocast) or not any(map(trace.of, WRITERS)):

@@ -39,7 +39,7 @@ class Expressions:
     def __init__(self, machine: Machine) -> None:
         self.m = machine
         self._evaluators: dict[type, Callable[[Any], Value]] = {
-            ir.Name: lambda node: machine.names.load(node),
+            ir.Name: machine.names.load,
             ir.Literal: lambda node: Const(node.value),
             ir.Attribute: lambda node: machine.attributes.load(self.evaluate(node.value), node.name, node),
             ir.Subscript: self._subscript,

@@ -28,6 +28,9 @@ class Library(Protocol):
     def annotated(self, obj: Obj, type_name: str) -> None:
         """`obj` is an instance of the type."""
 
+    def touches_storage(self, names: set[str]) -> bool:
+        """Whether code that mentions these names may alias a tensor, or write to one."""
+
     def is_model(self, bases: frozenset[str]) -> bool:
         """Whether a class with these bases is worth following from an annotation alone."""
 

@@ -60,6 +60,7 @@ class Machine:
         self._undo: list[tuple[Any, Any, object]] = []
 
         self.budget = Budget(module.source.module.summary.size)
+        self.names = Names(self)
         self.attributes = Attributes(self)
         self.builtins = Builtins(self)
         self.calls = Calls(self)
@@ -70,8 +71,8 @@ class Machine:
         self.expressions = Expressions(self)
         self.loops = Loops(self)
         self.managers = Managers(self)
-        self.names = Names(self)
         self.statements = Statements(self)
+        self.make_library = library
         self.library = library(self)
 
     def emit(self, event: E, node: ir.Node) -> E:

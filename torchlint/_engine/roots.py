@@ -8,7 +8,8 @@ framework calls its hooks in its own order.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -49,6 +50,8 @@ class Run:
     raised: list[Guard]
     #: Whether other code of the file was seen to call it.
     has_caller: bool
+    #: Whether it is a method that neither loops, nor keeps anything, nor mentions weights or training.
+    is_plain: bool = False
 
 
 def _outlasts_its_call(event: Event) -> bool:
@@ -59,9 +62,9 @@ def _outlasts_its_call(event: Event) -> bool:
 
 
 class Roots:
-    def __init__(self, machine: Machine, inspect: Callable[[Run], None]) -> None:
+    def __init__(self, machine: Machine, inspect: Callable[[Run], None], with_plain: bool = True) -> None:
         self.m = machine
-        self._inspect = inspect
+        self._inspect, self._with_plain = inspect, with_plain
         self._module = machine.frame.module
         self._training = self._module.functions_mentioning(machine.library.landmarks)
         self._surely_training = self._module.functions_mentioning(machine.library.sure_landmarks)
@@ -176,14 +179,33 @@ class Roots:
             return
         used = {name for method in cls.methods.values() for name in method.summary.self_reads if name != method.name}
         entries = sorted([*own, *self._inherited_entries(cls, used)], key=lambda definition: definition.name in used)
+        plain = [definition.name for definition in entries if definition in own and self._is_plain(definition)]
+        entries = [definition for definition in entries if definition.name not in plain]
         names = [HOOKS, *(definition.name for definition in entries if definition.name not in CONSTRUCTORS)]
-        for again in (False, True):
+        if self._with_plain and plain:
+            self._run_plain_methods(cls, own, plain)
+        for again in (False, True) if entries else ():
             try:
                 with m.trial():
                     names = self._run_methods(cls, own, names, again) if names else []
             except (TooComplex, RecursionError):
                 self.abandoned += 1
                 return
+
+    def _is_plain(self, method: ir.FunctionDef) -> bool:
+        summary, of_interest = method.summary, self._module.functions_mentioning(self.m.library.vocabulary)
+        if summary.loops or summary.self_fills or method in of_interest:
+            return False
+        return not self.m.library.touches_storage(summary.names)
+
+    def _run_plain_methods(self, cls: Class, own: list[ir.FunctionDef], names: list[str]) -> None:
+        """On a machine of their own, so that the other roots are the same whether these run or not."""
+        machine = Machine(self.m.project, self._module, self.m.make_library)
+        roots = Roots(machine, lambda run: self._inspect(replace(run, is_plain=True)))
+        with suppress(TooComplex, RecursionError):
+            with machine.aside(Frame(self._module, None, generous=True)):
+                separate = machine.classes.define(cls.node)
+            roots._run_methods(separate, own, [name for name in names if name not in CONSTRUCTORS], False)
 
     def _construct(self, cls: Class) -> Obj:
         m = self.m

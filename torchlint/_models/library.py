@@ -61,6 +61,9 @@ class TorchLibrary:
         if obj.cls is None and (type_name in tables.LAYERS or type_name in (ACCELERATOR, FABRIC)):
             obj.kind = type_name
 
+    def touches_storage(self, names: set[str]) -> bool:
+        return any(name in tables.DETACHING or (name.endswith("_") and not name.startswith("_")) for name in names)
+
     def is_model(self, bases: frozenset[str]) -> bool:
         return any(_role(base) == MODULE for base in bases)
 

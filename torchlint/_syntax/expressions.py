@@ -206,6 +206,7 @@ class ExpressionLowering:
         return ir.DictDisplay(self.number(node), tuple(entries))
 
     def _comprehension(self, node: cst.ListComp | cst.SetComp | cst.GeneratorExp | cst.DictComp) -> ir.Expr:
+        self.summary.loops = True
         clauses = []
         clause: cst.CompFor | None = node.for_in
         while clause is not None:

@@ -255,6 +255,7 @@ class Summary:
     self_reads: set[str] = field(default_factory=set)
     self_writes: set[str] = field(default_factory=set)
     self_fills: set[str] = field(default_factory=set)  # `self.x[k] = v`, `self.x.append(v)`
+    loops: bool = False
     yields: bool = False
     nests_function: bool = False
 

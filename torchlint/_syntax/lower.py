@@ -20,7 +20,9 @@ def lower(tree: cst.Module) -> tuple[ir.Module, list[cst.CSTNode]]:
     lowering.summary.size = len(lowering.concrete)
     rebound = frozenset(name for function in lowering.functions for name in function.summary.outer_names)
     module = ir.Module(lowering.number(tree), body, lowering.summary, tuple(lowering.functions), rebound)
-    return module, lowering.concrete
+    # The lowering is part of a cycle, and would keep the whole concrete tree for the garbage collector to walk.
+    concrete, lowering.concrete = lowering.concrete, []
+    return module, concrete
 
 
 def _dotted(node: cst.BaseExpression | None) -> str:
@@ -127,10 +129,12 @@ class _Lowering(ExpressionLowering):
         return [ir.If(test.id, test, body, orelse)]
 
     def _while(self, node: cst.While) -> Statements:
+        self.summary.loops = True
         test = self.expression(node.test)
         return [ir.While(test.id, test, self.block(node.body), self._else(node.orelse))]
 
     def _for(self, node: cst.For) -> Statements:
+        self.summary.loops = True
         target, iterable = self.target(node.target), self.expression(node.iter)
         return [ir.For(iterable.id, target, iterable, self.block(node.body), self._else(node.orelse))]
 
