@@ -31,6 +31,9 @@ class Library(Protocol):
     def touches_storage(self, names: set[str]) -> bool:
         """Whether code that mentions these names may alias a tensor, or write to one."""
 
+    def is_plain_data(self, value: Value) -> bool:
+        """Whether nothing is known of a value, except perhaps that it is a computed tensor."""
+
     def is_model(self, bases: frozenset[str]) -> bool:
         """Whether a class with these bases is worth following from an annotation alone."""
 

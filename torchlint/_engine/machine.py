@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from torchlint._engine.attributes import Attributes
-from torchlint._engine.budget import Budget
+from torchlint._engine.budget import DEEP, Budget
 from torchlint._engine.builtins import Builtins
 from torchlint._engine.calls import Calls
 from torchlint._engine.classes import Classes
@@ -135,7 +135,7 @@ class Machine:
                     key = (type(value.value), value.value) if type(value) is Const else value
                     merged[key] = (merged[key][0] | when if key in merged else when, value)
         choices = list(merged.values())
-        if len(choices) > 1 and any(guard.exceeds(MAX_GUARD_SIZE) for guard, _ in choices):
+        if len(choices) > 1 and self._is_not_worth_it(choices):
             return self.calls.unknown("one of many", Arguments([value for _, value in choices]), node)
         if len(choices) > MAX_OPTIONS:
             oldest, choices = choices[: -MAX_OPTIONS // 2], choices[-MAX_OPTIONS // 2 :]
@@ -144,6 +144,13 @@ class Machine:
         if len(choices) > 1:
             return Choice(tuple(choices))
         return choices[0][1] if choices else self.unknown(node)
+
+    def _is_not_worth_it(self, choices: list[tuple[Guard, Value]]) -> bool:
+        """Whether options are too costly to keep apart. Only a deep look tells computed values from each other."""
+        if self.budget.depth is not DEEP and all(self.library.is_plain_data(value) for _, value in choices):
+            self.budget.refusals += 1
+            return True
+        return any(guard.exceeds(MAX_GUARD_SIZE) for guard, _ in choices)
 
     def distribute(self, value: Value, node: ir.Node, action: Callable[[Value], Value | None]) -> Value:
         """Runs `action` on each thing that `value` can be, on the paths where it is."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchlint._engine.containers import flatten
 from torchlint._engine.events import Event, Operation, Store
 from torchlint._engine.machine import Machine
-from torchlint._engine.values import NONE, Arguments, Dict, Obj, Record, Seq, Value, candidates
+from torchlint._engine.values import NAMED, NONE, Arguments, Dict, Obj, Record, Seq, Value, candidates, only
 from torchlint._models import fastai, lightning, naming, tables
 from torchlint._models.accelerate import ACCELERATOR, FABRIC, Launchers
 from torchlint._models.contexts import Contexts
@@ -63,6 +63,10 @@ class TorchLibrary:
 
     def touches_storage(self, names: set[str]) -> bool:
         return any(name in tables.DETACHING or (name.endswith("_") and not name.startswith("_")) for name in names)
+
+    def is_plain_data(self, value: Value) -> bool:
+        obj = only(value)
+        return type(obj) is Obj and obj.kind is None and obj.cls is None and obj.roles <= {NAMED, TENSOR}
 
     def is_model(self, bases: frozenset[str]) -> bool:
         return any(_role(base) == MODULE for base in bases)
