@@ -22,6 +22,8 @@ MAX_COPIED_BYTES = 256 * 1024 * 1024
 MAX_ROUNDS = 3
 #: How long to wait for the flagged read, which may come only after the last epoch.
 SECONDS_FOR_THE_READ = 2.0
+#: After how many harmless writes the heap is searched, which is slow, for a weight that shares the storage.
+SEARCHES = (1, 32)
 SOURCES = ("alias", "second name")
 
 
@@ -159,7 +161,7 @@ class KeptValueProbe(Probe):
                 self.doubt("the kept value changed, but no live weight shares its storage")
         if after_write and not changed:
             self._quiet_writes += 1
-            if self._quiet_writes.bit_count() == 1:  # a search of the heap is slow, so they get rarer
+            if self._quiet_writes in SEARCHES or (self._is_shared and self._quiet_writes.bit_count() == 1):
                 arrays = [array for kept in followed if (array := kept.reference()) is not None]
                 self._is_shared = any(overlap(array, weight) for _, weight in live_weights() for array in arrays)
             if not self._is_shared:  # a frozen layer may yet be thawed, so that is left to the end

@@ -183,7 +183,7 @@ def _weigh(job: Job, index: int, result: Result) -> _Attempt:
     clean = said.get("refuted")
     if clean and (not result.failure or (clean["often"] and result.kind == "timeout")):
         if job.mode == "snippet" or any(record.get("hides_faults") for record in result.records):
-            return inconclusive(f"{clean['evidence']}, but that may be due to the stand-ins")
+            return inconclusive(f"{clean['evidence']}; that may be due to the stand-ins")
         early = "; the run was stopped before its end" if result.failure or clean["stopped"] else ""
         return attempt(Verification(job.device, "refuted", job.mode, clean["evidence"] + early, stand_ins))
     if result.failure:
