@@ -101,6 +101,11 @@ class Containers:
 
     def put(self, mapping: Dict, key: Value, value: Value, node: ir.Node, stands_for: Count = Count.ONE) -> None:
         m, slot = self.m, shape(key)
+        if slot not in mapping.entries and not isinstance(key, Const) and m.loop is not None:
+            # A loop over another model's keys is taken to go over this dict's own, as `lookup` takes it.
+            uniform = [s for s, (_, item) in mapping.entries.items() if item.stands_for is Count.EACH]
+            if len(uniform) == 1 and mapping.kind != "dict":
+                slot, key = uniform[0], mapping.entries[uniform[0]][0]
         item = self._item(mapping, value, stands_for)
         if isinstance(key, Const):
             item = item._replace(stands_for=Count.ONE)
@@ -249,7 +254,7 @@ class Containers:
         elif container.cls is not None and container.cls.lookup("__setitem__"):
             m.calls.method(container, "__setitem__", Arguments([key, value]), node)
         elif not m.library.store_item(container, key, value, node):
-            store = m.statements.record(Store("item", container, shape(key), value, flatten([value])), node)
+            store = m.statements.record(Store("item", container, shape(key), value, flatten([value]), key=key), node)
             value = value if type(value) is Const else m.statements.as_named(store)
             members = m.library.members(container) or container
             if isinstance(members, Dict):

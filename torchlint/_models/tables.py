@@ -73,6 +73,8 @@ SAVES_FOR_OTHERS = _names("mul matmul mm mv bmm dot einsum linear addmm")
 SAVES_ALWAYS = _names(
     "pow square norm abs log sin cos mse_loss smooth_l1_loss softplus conv1d conv2d conv3d conv_transpose2d layer_norm"
 )
+#: Backward always needs the divisor.
+DIVISIONS = _names("truediv div")
 #: Autocast runs them on a cached low-precision copy of a weight.
 AUTOCAST_OPERATIONS = _names("linear matmul mm bmm addmm conv1d conv2d conv3d conv_transpose2d")
 REDUCTIONS = _names("sum mean norm")
@@ -107,11 +109,12 @@ LAYERS = {
     **_layers(
         "LayerNorm GroupNorm BatchNorm1d BatchNorm2d BatchNorm3d", Layer("always", False, follows_rebinding=True)
     ),
-    **_layers("SyncBatchNorm RMSNorm Bilinear", Layer("always", False)),
+    **_layers("SyncBatchNorm", Layer("always", False)),
+    **_layers("RMSNorm Bilinear", Layer("for the input", False)),
     **_layers("Embedding EmbeddingBag", Layer("never", False)),
     **_layers(_COMPOSITES, Layer("always", True)),
     **_layers("RNN GRU LSTM", Layer("always", True, "sequence")),
-    **_layers("RNNCell GRUCell LSTMCell", Layer("always", True, "cell")),
+    **_layers("RNNCell GRUCell LSTMCell", Layer("for the input", True, "cell")),
 }
 BATCH_NORMS = frozenset(f"torch.nn.{name}" for name in ("BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"))
 SEQUENCES = frozenset({"torch.nn.Sequential", "torch.nn.ModuleList", "torch.nn.ParameterList"})
