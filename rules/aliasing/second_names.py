@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from torchlint.api import Guard, Obj, Store, Trace, Write, objects, root, sources, tables, views
+from torchlint.api import Guard, Obj, Store, Trace, Write, extent, objects, root, sources, tables, views
 
 #: The stores whose names a model was reached through.
 Names = tuple[Store, ...]
@@ -76,9 +76,11 @@ def _names(trace: Trace, tensor: Obj) -> Names | None:
     return trace.names_used(chain[-1].origin) if chain and chain[-1].origin is not None else None
 
 
-def _held_elsewhere(trace: Trace, written: Names, read: Names) -> Store | None:
+def _held_elsewhere(trace: Trace, write: Write, written: Names, read: Names) -> Store | None:
     """An object holds the very model that it is later given to copy from."""
-    for store in written:
+    if tables.MODULE not in extent(write.target).roles:
+        return None
+    for store in (store for store in written if store.frame not in set(write.frame.stack())):
         alternatives = [other for other in trace.of(Store) if (other.holder, other.slot) == (store.holder, store.slot)]
         if (
             store not in read
@@ -108,6 +110,6 @@ def self_copies(trace: Trace) -> Iterator[SelfCopy]:
             read = _names(trace, source)
             if written is None or read is None:
                 continue
-            if store := deciding_store(trace, written, read) or _held_elsewhere(trace, written, read):
+            if store := deciding_store(trace, written, read) or _held_elsewhere(trace, write, written, read):
                 yield SelfCopy(write, store, store in written)
                 break
