@@ -79,14 +79,12 @@ def test_scripts_are_found_run_once_and_stopped_early(tmp_path, device):
         "cause_in_helper/helper.py": HELPER,
         "cause_in_helper/train.py": CALLER,
         "endless.py": endless,
-        "endless_and_sound.py": endless.replace(".data", ".data.float()")
-        .replace("1)\n", "1).double()\n", 1)
-        .replace("(batch)", "(batch.double())"),
+        "endless_and_sound.py": SWITCHED["tl103.py"].replace("in data:", "in iter(lambda: data[0], None):"),
         "data/train.py": BUGGY.replace("torch.randn(5, 8, 4)", "torch.ones(int(open('steps.txt').read()), 8, 4)"),
         "data/steps.txt": "3",
     }
     write(tmp_path, programs)
-    entries = verify(tmp_path, device=device)
+    entries = verify(tmp_path, device=device, env={"BUG": "0"})
     assert verdicts(entries) == {
         **dict.fromkeys(["imported/helper.py", "cause_in_helper/train.py", "endless.py", "data/train.py"], "confirmed"),
         "endless_and_sound.py": "refuted",
