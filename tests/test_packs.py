@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from drivers import BUGGY, CLEAN, LIKELY, PACK, findings, install_pack, places, torchlint, write
 
-from torchlint import api
+from torchlint import api, probes
 
 RULES = Path(__file__).parent.parent / "rules"
 
@@ -72,8 +72,10 @@ def test_a_rule_that_raises_costs_only_that_file(tmp_path):
     assert summary == "1 finding in 1 file. 1 file could not be checked."
 
 
-def imported_names():
+def imported_names(of_probes=False):
     for path in RULES.rglob("*.py"):
+        if path.stem.endswith("_probe") != of_probes:
+            continue
         package = ".".join(["rules", *path.parent.relative_to(RULES).parts])
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):
@@ -89,3 +91,9 @@ def test_the_built_in_pack_imports_only_the_public_api_and_its_siblings():
     foreign = {name for name in imported_names() if name.partition(".")[0] not in sys.stdlib_module_names}
     assert "torchlint.api.Rule" in foreign
     assert foreign - {f"torchlint.api.{name}" for name in api.__all__} == set()
+
+
+def test_the_built_in_probes_import_only_the_probe_api_and_torch():
+    allowed = {*sys.stdlib_module_names, "torch"}
+    foreign = {name for name in imported_names(of_probes=True) if name.partition(".")[0] not in allowed}
+    assert foreign == {f"torchlint.probes.{name}" for name in probes.__all__}
