@@ -53,9 +53,11 @@ class LostStateUpdate(Rule):
 
     cell = torch.nn.GRUCell(2, 3)
 
+
     def advance(frame, state):
         state = cell(frame, state)
         return state.sum().item()
+
 
     state, outputs = torch.zeros(1, 3), []
     for frame in torch.ones(4, 1, 2):
@@ -69,9 +71,11 @@ class LostStateUpdate(Rule):
 
     cell = torch.nn.GRUCell(2, 3)
 
+
     def advance(frame, state):
         state = cell(frame, state)
         return state.sum().item(), state
+
 
     state, outputs = torch.zeros(1, 3), []
     for frame in torch.ones(4, 1, 2):
