@@ -91,3 +91,9 @@ def test_relocation_moves_new_tensors_and_leaves_a_loader_able_to_shuffle():
         )
         batch = layer(torch.randn(3, 2))
     assert [each.device.type for each in (layer.weight, drawn, batch, pinned)] == ["meta", "meta", "meta", "cpu"]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_handwritten_cell_is_watched_at_its_call(device):
+    folder = FIXTURES / "cases/lost-state-update/conv-recurrent-video-frames/bad"
+    assert verdicts(verify(folder, device=device)) == {"main.py": "confirmed"}

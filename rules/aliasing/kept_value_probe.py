@@ -78,7 +78,8 @@ class KeptValueProbe(Probe):
     def after(self, spot: Spot, value: object) -> None:
         if spot.role in SOURCES:
             # What `parameters()` will yield cannot be asked of the generator without using it up.
-            self._copy(arrays_in(self._operands if isinstance(value, Iterator) else value))
+            if self.due():
+                self._copy(arrays_in(self._operands if isinstance(value, Iterator) else value))
             self._operands = []
         elif spot.role == "write":
             self._look(after_write=True)

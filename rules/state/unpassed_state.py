@@ -79,7 +79,7 @@ def handwritten_cells(trace: Trace, reported: set[Loop]) -> Iterator[Report]:
             layers = (obj.origin for obj in mixed if isinstance(obj.origin, Forward))
             recurs = any(state in sources(layer.operands, current.loop.time) for layer in layers)
             if recurs and along_time(current, mixed) and not _is_assigned_in(trace, current.loop, state):
-                story = [Note(state, "the state is set here, once"), Note(result, "computes the new state", "update")]
+                story = [Note(state, "the state is set here, once"), Note(result, "computes the new state")]
                 yield lost_state(given(store), current.loop, story, condition=f"`{name}` is a recurrent state")
 
 
