@@ -25,7 +25,7 @@ class Timeline:
         self.kind = run.kind
         #: Whether the file holds a call of the root.
         self.has_caller = run.has_caller
-        self._events, self._raised = run.events, run.raised
+        self._raised = run.raised
         self._by_type: dict[type, list[Any]] = {}
         for event in run.events:
             self._by_type.setdefault(type(event), []).append(event)
