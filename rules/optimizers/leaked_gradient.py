@@ -81,16 +81,7 @@ class LeakedGradient(Rule):
     plain_methods = False
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        if len({route(backward) for backward in trace.of(Backward)}) < 2:
-            return
-        for step in trace.of(Step):
-            for owned in trace.training.owned(step):
-                pending = _pending(trace, step, (owned.guard, owned.weights))
-                for stray, main in itertools.permutations(reversed(pending), 2):
-                    if route(stray.backward) != route(main.backward) and (
-                        sign := _other_purpose(trace, step, stray, main)
-                    ):
-                        yield _report(step, stray, main, sign, not owned.seen)
+        return itertools.starmap(_report, trace.shared(leaks))
 
 
 class _Sign(NamedTuple):
@@ -106,6 +97,25 @@ class _Pending(NamedTuple):
     backward: Backward
     guard: Guard
     uses: list[Use]
+
+
+class Leak(NamedTuple):
+    step: Step
+    stray: _Pending
+    main: _Pending
+    sign: _Sign
+    presumed: bool
+
+
+def leaks(trace: Trace) -> list[Leak]:
+    found = []
+    for step in trace.of(Step) if len({route(backward) for backward in trace.of(Backward)}) > 1 else ():
+        for owned in trace.training.owned(step):
+            pending = _pending(trace, step, (owned.guard, owned.weights))
+            for stray, main in itertools.permutations(reversed(pending), 2):
+                if route(stray.backward) != route(main.backward) and (sign := _other_purpose(trace, step, stray, main)):
+                    found.append(Leak(step, stray, main, sign, not owned.seen))
+    return found
 
 
 def _pending(trace: Trace, step: Step, weights: tuple[Guard, Obj]) -> list[_Pending]:

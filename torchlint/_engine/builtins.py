@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from torchlint._engine.classes import Class
 from torchlint._engine.copies import Copier
-from torchlint._engine.events import Operation
+from torchlint._engine.events import Iterate, Operation
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
 from torchlint._engine.managers import EXIT_STACK
 from torchlint._engine.values import (
+    BOUNDED,
     NONE,
     REPRESENTATIVE,
     Arguments,
@@ -47,7 +48,7 @@ COLLECTORS = {
     "builtins.sorted": "list", "collections.deque": "list",
 }  # fmt: skip
 PASS_THROUGH = (
-    "builtins.iter", "itertools.cycle", "itertools.islice", "tqdm.tqdm", "tqdm.auto.tqdm", "tqdm.notebook.tqdm",
+    "itertools.cycle", "tqdm.tqdm", "tqdm.auto.tqdm", "tqdm.notebook.tqdm",
     "tqdm.autonotebook.tqdm", "rich.progress.track", "contextlib.contextmanager", "builtins.staticmethod",
 )  # fmt: skip
 
@@ -70,6 +71,8 @@ class Builtins:
             "builtins.reversed": self._reversed,
             "builtins.map": self._map,
             "builtins.filter": self._filter,
+            "builtins.iter": self._iter,
+            "itertools.islice": self._slice,
             "builtins.next": self._next,
             "builtins.len": self._length,
             "builtins.id": lambda arguments, node: machine.compute(Operation((), "id", arguments), node),
@@ -102,7 +105,10 @@ class Builtins:
             return model(arguments, node)
         if name in COLLECTORS:
             source = arguments.get(0)
-            return m.adopt(Seq(COLLECTORS[name], tuple(m.loops.items(source, node)) if source else ()), node)
+            collected = m.adopt(Seq(COLLECTORS[name], tuple(m.loops.items(source, node)) if source else ()), node)
+            if arguments.get(1, "maxlen") is not None:
+                collected.add_role(BOUNDED)
+            return collected
         short = name.removeprefix("builtins.")
         if (short in ("min", "max") and "key" in arguments.keywords) or name == "random.choice":
             return m.containers.load(arguments.get(0) or NONE, m.unknown(node), node)
@@ -212,8 +218,22 @@ class Builtins:
         ]
         return self._derived("chain", items, arguments, node)
 
+    def _iter(self, arguments: Arguments, node: ir.Node) -> Value | None:
+        source = arguments.get(0)
+        if source is not None and not isinstance(only(source), Seq | Generator):
+            self.m.emit(Iterate(source), node)
+        return source
+
+    def _slice(self, arguments: Arguments, node: ir.Node) -> Value | None:
+        """Taking some members does not use an iterator up."""
+        source = only(arguments.get(0))
+        return self.m.container_methods.copy(source, node) if isinstance(source, Seq) else arguments.get(0)
+
     def _next(self, arguments: Arguments, node: ir.Node) -> Value:
         m, source = self.m, only(arguments.get(0))
+        if isinstance(source, Generator) and source.only_feeds:
+            source.only_feeds = False
+            source.run(lambda _: None)
         if isinstance(source, Seq) and len(source.items) == 1 and source.items[0].stands_for is Count.EACH:
             member = only(source.items[0].value)
             if isinstance(member, Obj) and member.owner is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from torchlint._engine.budget import GLANCE
@@ -150,7 +151,7 @@ class Calls:
         def resume(consume: Callable[[Value], None]) -> None:
             self._follow(function, arguments, node, consume)
 
-        return Generator(resume)
+        return Generator(resume, function.node not in function.module.functions_mentioning(self.m.library.vocabulary))
 
     def _follow(
         self, function: Function, arguments: Arguments, node: ir.Node, on_yield: Callable[[Value], None] | None = None
@@ -183,7 +184,8 @@ class Calls:
         if isinstance(receiver, Obj):
             callee = self.m.part(receiver, function.node.name, node.function if isinstance(node, ir.Call) else node)
             return self.unknown(function.node.name, arguments.without_first(), node, callee, receiver)
-        return self.unknown(function.node.name, arguments, node)
+        # It can reach the variables around it, as well as what it is given.
+        return self.unknown(function.node.name, replace(arguments, spread=(*arguments.spread, function)), node)
 
     @staticmethod
     def _is_placeholder(function: Function, arguments: Arguments) -> bool:

@@ -15,6 +15,7 @@ from torchlint._engine.values import (
     Count,
     Counter,
     Dict,
+    External,
     Generator,
     Item,
     Named,
@@ -166,6 +167,8 @@ class Containers:
         m = self.m
         if isinstance(container, Choice):
             return m.distribute(container, node, lambda option: self.load(option, key, node))
+        if type(container) is External and container.name == "os.environ":
+            return m.operate("os.environ.get", Arguments([key]), node)
         if not isinstance(container, Obj):
             return m.unknown(node)
         if container.cls is not None and container.cls.lookup("__getitem__"):

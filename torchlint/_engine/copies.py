@@ -18,6 +18,8 @@ class Copier:
     def __init__(self, machine: Machine, deep: bool, node: ir.Node) -> None:
         self.m, self._deep, self._node = machine, deep, node
         self._copies: dict[Obj, Value] = {}
+        #: Whether the copy has passed through an object's attributes, as it does for an optimizer's parameters.
+        self._in_group = False
 
     def copy(self, value: Value) -> Value:
         m = self.m
@@ -29,7 +31,8 @@ class Copier:
             m.budget.steps += 1
             if len(self._copies) > MAX_COPIED:
                 return m.unknown(self._node)
-            self._copies[value] = m.library.copy(value, self._deep, self._node) or self._duplicate(value)
+            member = m.library.copy_group_member(value, self.copy, self._node) if self._in_group else None
+            self._copies[value] = member or m.library.copy(value, self._deep, self._node) or self._duplicate(value)
         return self._copies[value]
 
     def _duplicate(self, original: Obj) -> Obj:
@@ -50,9 +53,11 @@ class Copier:
         elif isinstance(duplicate, Dict):
             for slot, (key, item) in list(duplicate.entries.items()):
                 duplicate.entries[slot] = (key, item._replace(value=inner(item.value)))
+        was_in_group, self._in_group = self._in_group, self._deep
         for slot, member in list(original.attrs.items()):
             if isinstance(slot, str):
                 duplicate.attrs[slot] = inner(member)
                 m.attributes.hold(duplicate, duplicate.attrs[slot])
+        self._in_group = was_in_group
         m.library.copied(original, duplicate, self._deep, node)
         return duplicate

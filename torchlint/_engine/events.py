@@ -189,6 +189,8 @@ class Iterate(Event):
     """A loop starts, or a call consumes an iterable."""
 
     iterable: Value
+    #: Whether it is a loop that some path leaves before its end.
+    may_stop: bool = False
 
 
 @dataclass(slots=True, eq=False)

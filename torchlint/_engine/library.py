@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Protocol
 
 from torchlint._engine.events import Event, Store
@@ -65,10 +66,16 @@ class Library(Protocol):
 
     def copy(self, obj: Obj, deep: bool, node: ir.Node) -> Value | None: ...
 
+    def copy_group_member(self, obj: Obj, copy: Callable[[Value], Value], node: ir.Node) -> Value | None:
+        """The deep copy of something that stands for the members of an object, which `copy` copies along with it."""
+
     def copied(self, original: Obj, duplicate: Obj, deep: bool, node: ir.Node) -> None: ...
 
     def is_worth_repeating(self, store: Store) -> bool:
         """Whether a loop with this store in it should get a second pass."""
+
+    def expects_error(self, manager: Obj) -> bool:
+        """Whether the body of a `with` is there to fail, as in a test."""
 
     def is_training(self, event: Event) -> bool:
         """Whether a root with this event in it should get a deep look."""

@@ -113,9 +113,16 @@ class Loops:
     def iterate(self, iterable: Value, node: ir.Node, body: Callable[[Value], None]) -> Exits:
         """Runs `body` on the members. Leaves the guard at the paths that reach the end without `break`."""
         m = self.m
+        start, returns = m.emit(Iterate(iterable), node), len(m.frame.returns)
         if isinstance(iterable, Generator):
-            return self._follow(iterable, node, body)
-        items = self.items(iterable, node)
+            exits = self._follow(iterable, node, body)
+        else:
+            exits = self._run_items(iterable, node, body)
+        start.may_stop = bool(exits.broken) or len(m.frame.returns) > returns
+        return exits
+
+    def _run_items(self, iterable: Value, node: ir.Node, body: Callable[[Value], None]) -> Exits:
+        m, items = self.m, self._items(iterable, node)
         if len(items) > MAX_UNROLLED_CONSTANTS and all(isinstance(item.value, Const) for item in items):
             items = self.samples(m.unknown(node), SAMPLES, node)
         if not items:

@@ -27,7 +27,9 @@ class Managers:
                 m.statements.assign(node.target, entered, None)
             m.statements.run(node.body)
 
-        self.around(m.expressions.evaluate(node.manager), node.manager, body)
+        manager = m.expressions.evaluate(node.manager)
+        if not (isinstance(manager, Obj) and m.library.expects_error(manager)):
+            self.around(manager, node.manager, body)
 
     def around(self, manager: Value, node: ir.Node, body: Callable[[Value], None]) -> None:
         m = self.m

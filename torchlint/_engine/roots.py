@@ -31,6 +31,8 @@ from torchlint._engine.values import (
     Obj,
     Scope,
     Value,
+    is_one_shot,
+    options,
 )
 from torchlint._syntax import ir
 
@@ -58,7 +60,9 @@ def _outlasts_its_call(event: Event) -> bool:
     """Each method's trace starts with the constructor's events, so those that cannot matter later are left out."""
     if isinstance(event, Store):
         return event.holder is not None and bool(event.contents)
-    return not isinstance(event, Operation | Call | Recall | Discard | Iterate)
+    if isinstance(event, Iterate):
+        return any(is_one_shot(iterable) for _, iterable in options(event.iterable))
+    return not isinstance(event, Operation | Call | Recall | Discard)
 
 
 class Roots:

@@ -91,6 +91,8 @@ class Obj(Value):
 REPRESENTATIVE = "representative"
 #: The role of an object that some variable or attribute has held.
 NAMED = "named"
+#: The role of a container that drops old members as new ones come.
+BOUNDED = "bounded"
 
 
 class Test(Obj):
@@ -233,6 +235,8 @@ class Generator(Value):
     """A suspended generator. `run` plays it, and calls its argument at each `yield`."""
 
     run: Callable[[Callable[[Value], None]], None]
+    #: Whether it only hands out data, so that playing it all at the first `next` invents no order.
+    only_feeds: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -302,3 +306,8 @@ def names_in(value: Value) -> Iterator[Store]:
         yield value.store
     for _, option in value.options if isinstance(value, Choice) else ():
         yield from names_in(option)
+
+
+def is_one_shot(iterable: Value) -> bool:
+    """Whether going through it uses it up."""
+    return isinstance(iterable, Generator) or (isinstance(iterable, Seq) and iterable.kind == "generator")

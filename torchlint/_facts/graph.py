@@ -6,15 +6,16 @@ import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from torchlint._engine.events import Call, Computation, Operation, Read
 from torchlint._engine.guards import ALWAYS, NEVER, Guard
-from torchlint._engine.values import Dict, Obj, Seq, Value, candidates, objects
+from torchlint._engine.values import Dict, Obj, Seq, Value, candidates, constant, objects
 from torchlint._facts.modes import grad_enabled
 from torchlint._facts.timeline import Timeline
 from torchlint._models import tables
 from torchlint._models.events import Forward, Write
-from torchlint._models.modules import kinds
+from torchlint._models.modules import layer_of
 from torchlint._models.tables import LEAF, MODULE, Layer
 from torchlint._models.tensors import View, is_weight, root, views
 
@@ -34,7 +35,7 @@ class Use:
 
     @property
     def layer(self) -> Layer | None:
-        return next((tables.LAYERS[kind] for kind in sorted(kinds(self.weights)) if kind in tables.LAYERS), None)
+        return layer_of(self.weights)
 
 
 def is_detached(tensor: Obj) -> bool:
@@ -75,18 +76,49 @@ def _is_forward(call: Call) -> bool:
     return isinstance(call.receiver.origin, Forward | Operation) and MODULE not in call.receiver.roles
 
 
+class Node(NamedTuple):
+    """A computation in a graph. `seen` is false where the way to it leads through code that is out of sight."""
+
+    event: Computation
+    guard: Guard
+    seen: bool
+
+
+def function_of(event: Computation) -> str:
+    """What a computation does, in the names of `torch.nn.functional`: "relu" for a call of an `nn.ReLU` too."""
+    return tables.LAYER_FUNCTIONS.get(event.name, event.name) if isinstance(event, Forward | Operation) else ""
+
+
+def is_index(tensor: Obj) -> bool:
+    """Whether it is the positions that `max`, `topk` or the like return."""
+    whole = tensor.base if isinstance(tensor, View) else tensor.owner
+    if whole is None or whole.origin is None or whole.origin.name not in tables.WITH_INDICES:
+        return False
+    return tensor.name == "indices" or constant(tensor.key) in (1, -1)
+
+
 class Graph:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self._uses: dict[Read, list[Use]] = {}
+        self._nodes: dict[Read, list[Node]] = {}
+
+    def nodes(self, event: Read) -> list[Node]:
+        """The computations that gradients from the event's operands flow back through, latest first."""
+        if event not in self._nodes:
+            self._nodes[event] = self.nodes_behind(event.operands, event.guard, event.time)
+        return self._nodes[event]
 
     def uses(self, event: Read) -> list[Use]:
         """The uses of weights that gradients from the event's operands flow back through, latest first."""
         if event not in self._uses:
-            self._uses[event] = self.uses_behind(event.operands, event.guard, event.time)
+            self._uses[event] = _uses_in(self.nodes(event))
         return self._uses[event]
 
     def uses_behind(self, values: tuple[Value, ...], guard: Guard, time: int) -> list[Use]:
+        return _uses_in(self.nodes_behind(values, guard, time))
+
+    def nodes_behind(self, values: tuple[Value, ...], guard: Guard, time: int) -> list[Node]:
         reached: dict[tuple[Obj, bool], Guard] = {}
         pending: list[tuple[int, int, Obj, bool]] = []
 
@@ -105,7 +137,7 @@ class Graph:
                 continue
             _, _, obj, seen = entry
             when = reached[obj, seen]
-            if _trained(obj) is not None or MODULE in obj.roles or isinstance(obj, Seq | Dict):
+            if _trained(obj) is not None or MODULE in obj.roles or isinstance(obj, Seq | Dict) or is_index(obj):
                 continue
             for write in self._writes.get(obj, ()):
                 for also, source in objects(write.operands, when & write.guard & grad_enabled(write)):
@@ -118,21 +150,21 @@ class Graph:
             elif isinstance(obj, View):
                 if obj.operation not in tables.DETACHING:
                     reach(obj.base, when & grad_enabled(origin), seen)
-            elif _is_differentiable(origin) and (when := when & origin.guard & grad_enabled(origin)):
+            elif is_differentiable(origin) and (when := when & origin.guard & grad_enabled(origin)):
                 found[origin, seen] = when
                 through = seen and (not isinstance(origin, Call) or _is_forward(origin))
                 for also, operand in objects(origin.operands, when):
                     reach(operand, also, through)
                 if isinstance(origin, Call) and origin.receiver is not None:
                     reach(origin.receiver, when, through)
-        uses = [use for (origin, seen), when in found.items() for use in weights_used(origin, when, seen)]
-        return sorted(uses, key=lambda use: (-use.event.time, not use.seen))
+        nodes = (Node(origin, when, seen) for (origin, seen), when in found.items())
+        return sorted(nodes, key=lambda node: (-node.event.time, not node.seen))
 
     @cached_property
     def all_uses(self) -> list[Use]:
         """Every use of weights in order, whether or not it records a graph."""
         return [
-            use for event in self._timeline.of(Computation) if _is_differentiable(event) for use in weights_used(event)
+            use for event in self._timeline.of(Computation) if is_differentiable(event) for use in weights_used(event)
         ]
 
     @cached_property
@@ -142,6 +174,11 @@ class Graph:
             if not is_detached(write.target):
                 found.setdefault(root(write.target), []).append(write)
         return found
+
+
+def _uses_in(nodes: list[Node]) -> list[Use]:
+    uses = [use for node in nodes for use in weights_used(*node)]
+    return sorted(uses, key=lambda use: (-use.event.time, not use.seen))
 
 
 def sources(values: Iterable[Value], since: int = 0) -> set[Obj]:
@@ -167,7 +204,7 @@ def sources(values: Iterable[Value], since: int = 0) -> set[Obj]:
     return found
 
 
-def _is_differentiable(origin: Computation) -> bool:
+def is_differentiable(origin: Computation) -> bool:
     if not isinstance(origin, Operation):
         return True
     return origin.name not in tables.NOT_DIFFERENTIABLE and not origin.name.startswith("numpy.")

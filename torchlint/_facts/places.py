@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from torchlint._engine.events import Event, Frame, Loop, Pass, passes
 from torchlint._engine.project import ProjectModule
+from torchlint._engine.values import Obj, only
 from torchlint._syntax import ir
 
 MAX_TEXT = 60
@@ -101,6 +102,40 @@ def given(located: Located, position: int = -1) -> Place:
         arguments = (*node.positional, *(value for _, value in node.keywords))
         node = arguments[position] if -len(arguments) <= position < len(arguments) else node
     return Place(located.frame, node)
+
+
+def is_augmented(located: Located) -> bool:
+    """Whether the place is a statement such as `x += y`."""
+    return isinstance(located.node, ir.AugAssign)
+
+
+def is_call(located: Located) -> bool:
+    return isinstance(located.node, ir.Call)
+
+
+def file_mentions(located: Located, *names: str) -> bool:
+    """Whether the file has one of the names anywhere, as a variable or an attribute."""
+    return located.frame.module.mentions(frozenset(names))
+
+
+def class_mentions(instance: Obj, *names: str) -> bool:
+    """Whether a method of the object's class, or of a base in sight, reads one of the names."""
+    classes = instance.cls.mro if instance.cls is not None else []
+    methods = (cls.definition(name) for cls in classes for name in cls.bindings)
+    return any(method is not None and not method.summary.names.isdisjoint(names) for method in methods)
+
+
+def self_of(frame: Frame) -> Obj | None:
+    """The object that a frame runs a method of."""
+    first = only(next(iter(frame.arguments.values()), None))
+    is_method = frame.function is not None and frame.function.owner is not None
+    return first if is_method and isinstance(first, Obj) and first.cls is not None else None
+
+
+def frame_mentions(frame: Frame, *names: str) -> bool:
+    """Whether the function, or the top level, that a frame runs reads one of the names."""
+    summary = frame.function.node.summary if frame.function is not None else frame.module.source.module.summary
+    return not summary.names.isdisjoint(names)
 
 
 def pass_of(event: Event, loop: Loop) -> Pass | None:

@@ -12,10 +12,11 @@ from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
 from torchlint._engine.values import Obj, candidates, objects
 from torchlint._facts.containment import FOREVER, Containment, extent
 from torchlint._facts.graph import weights_used
+from torchlint._facts.switches import Switches
 from torchlint._facts.timeline import Timeline
 from torchlint._facts.training import Training
 from torchlint._models import tables
-from torchlint._models.events import Backward, Forward, Move, Rebind, SetMode, Step, Write, ZeroGrad
+from torchlint._models.events import Backward, Forward, Move, Rebind, Step, Write, ZeroGrad
 from torchlint._models.tables import BUFFER, GRADIENT, UNSEEN
 from torchlint._models.tensors import Tensors, View, is_weight, root, views
 
@@ -37,7 +38,8 @@ def part_of(tensor: Obj) -> tuple[Hashable, ...]:
 
 
 class Storage:
-    def __init__(self, timeline: Timeline, containment: Containment, training: Training) -> None:
+    def __init__(self, timeline: Timeline, containment: Containment, training: Training, switches: Switches) -> None:
+        self._switches = switches
         self._timeline, self._containment, self._training = timeline, containment, training
         self._changes: dict[tuple[Obj, Guard], list[Change]] = {}
 
@@ -94,11 +96,7 @@ class Storage:
         return [write for write in self._timeline.of(Write) if is_weight(write.target)]
 
     def in_eval_mode(self, module: Obj, event: Event) -> Guard:
-        evaluating = NEVER
-        for mode in self._timeline.between(SetMode, 0, event.time):
-            when = mode.guard & self._containment.within(module, mode.module)
-            evaluating = (evaluating - when) | (when - mode.training)
-        return evaluating
+        return self._switches.evaluating(module, event)
 
     def rebound(self, weights: Obj, after: int, before: float) -> Guard:
         """The paths on which `weights` get new storage between two times, which leaves older views alone."""

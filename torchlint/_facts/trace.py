@@ -7,8 +7,12 @@ from typing import Any, TypeVar
 
 from torchlint._engine.roots import Run
 from torchlint._facts.containment import Containment
+from torchlint._facts.flow import Flow
+from torchlint._facts.gradients import Gradients
 from torchlint._facts.graph import Graph
+from torchlint._facts.shapes import Shapes
 from torchlint._facts.storage import Storage
+from torchlint._facts.switches import Switches
 from torchlint._facts.timeline import Timeline
 from torchlint._facts.training import Training
 
@@ -23,7 +27,11 @@ class Trace(Timeline):
         self.containment = Containment()
         self.graph = Graph(self)
         self.training = Training(self, self.containment, self.graph)
-        self.storage = Storage(self, self.containment, self.training)
+        self.switches = Switches(self, self.containment, self.training)
+        self.storage = Storage(self, self.containment, self.training, self.switches)
+        self.gradients = Gradients(self, self.containment, self.training)
+        self.flow = Flow(self)
+        self.shapes = Shapes()
         self._shared: dict[Callable[[Trace], Any], Any] = {}
 
     def shared(self, analysis: Callable[[Trace], T]) -> T:

@@ -9,15 +9,17 @@ from __future__ import annotations
 from functools import cached_property
 from typing import NamedTuple
 
-from torchlint._engine.events import Call, Event, Gap
+from torchlint._engine.events import Call, Computation, Event, Gap
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
 from torchlint._engine.values import NAMED, REPRESENTATIVE, Obj, Value, objects
 from torchlint._facts.containment import Containment, Weights, extent
 from torchlint._facts.graph import Graph, Use
 from torchlint._facts.timeline import Timeline
-from torchlint._models.events import Backward, Freeze, SetMode, Step, ZeroGrad
-from torchlint._models.tables import BUFFER, HAS_GRADIENTS, LEAF, MODULE, OPTIMIZER, UNSEEN
+from torchlint._models.events import Backward, BuildOptimizer, Freeze, SetMode, Step, ZeroGrad
+from torchlint._models.tables import BUFFER, GRADIENT, HAS_GRADIENTS, LAYERS, LEAF, MODULE, OPTIMIZER, UNSEEN
 from torchlint._models.tensors import itself, root
+
+MAX_USES_ASKED = 12
 
 
 class Owned(NamedTuple):
@@ -176,11 +178,43 @@ class Training:
         weights = extent(weights)
         if weights not in self._escapes:
             found: list[Event] = [*self._timeline.of(Gap)]
-            for call, exposed in self._exposures:
+            for call, exposed in self.exposures:
                 if any(OPTIMIZER in obj.roles or self._containment.may_overlap(weights, obj) for obj in exposed):
                     found.append(call)
             self._escapes[weights] = sorted(found, key=lambda event: event.time)
         return self._escapes[weights]
+
+    def applies(self, step: Step, backward: Backward) -> bool:
+        """Whether a backward pass gives gradients to some of the weights that a step updates."""
+        return any(self.receives(backward, owned[:2]) for owned in self.owned(step))
+
+    def is_optimized(self, weights: Obj) -> bool:
+        """Whether some optimizer in sight is given some of `weights`."""
+        given = (tensor for build in self._timeline.of(BuildOptimizer) for _, tensor in objects(build.parameters))
+        return any(self._containment.may_overlap(weights, tensor) for tensor in given)
+
+    def trainable(self, use: Use) -> Guard:
+        """The paths on which the weights of a use are sure to need a gradient."""
+        weights = use.weights
+        if not use.seen or BUFFER in root(weights).roles or GRADIENT in root(weights).roles:
+            return NEVER
+        is_made_here = weights.origin is not None and (weights.kind in LAYERS or use.is_tensor)
+        if is_made_here and self._timeline.kind in ("script", "function"):
+            sure = not any(event.time < use.event.time for event in self.escapes(weights))
+        else:
+            sure = False
+        if sure or any(self.updates(step, (use.guard, weights))[0] for step in self._one_step_each):
+            return use.guard - self.frozen(weights, use.event.time)
+        return NEVER
+
+    @cached_property
+    def _one_step_each(self) -> list[Step]:
+        return list({step.optimizer: step for step in self._timeline.of(Step)}.values())
+
+    def needs_graph(self, event: Computation, guard: Guard) -> Guard:
+        """The paths of `guard` on which a computation is sure to record a graph."""
+        uses = self._graph.uses_behind((event.result,), guard, event.time + 2)
+        return any_of(self.trainable(use) for use in uses[:MAX_USES_ASKED])
 
     @cached_property
     def forwards(self) -> set[Event]:
@@ -188,7 +222,8 @@ class Training:
         return {use.event for backward in self._timeline.of(Backward) for use in self._graph.uses(backward)}
 
     @cached_property
-    def _exposures(self) -> list[tuple[Call, list[Obj]]]:
+    def exposures(self) -> list[tuple[Call, list[Obj]]]:
+        """The calls into code that is out of sight, with what each of them gets hold of."""
         found = []
         for call in self._timeline.of(Call):
             exposed = [obj for _, obj in objects(call.operands) if itself(obj) is root(obj)]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
-from torchlint._engine.events import Computation, Enter, Event, Read
+from torchlint._engine.events import Computation, Enter, Event, Operation, Read
 from torchlint._engine.guards import Guard
 from torchlint._engine.values import Obj, Value
 
@@ -35,6 +35,8 @@ class Backward(Read):
     inputs: tuple[Value, ...] | None
     retains: Guard
     accumulates: bool = True
+    #: Whether accelerate, Fabric or the like runs it, and so may scale the loss.
+    by_launcher: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -51,6 +53,8 @@ class Rebind(Read):
 
     changes_state: ClassVar[bool] = True
     target: Obj
+    #: Whether the Parameter objects themselves are exchanged, as with `assign=True`.
+    replaces: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -84,6 +88,10 @@ class Step(Event):
     parameters: tuple[Value, ...]
     #: The framework that takes the step, where the user's code does not.
     by: str | None = None
+    #: The gradient scaler that the step is taken through.
+    scaler: Obj | None = None
+    #: Whether it is given a closure that is out of sight.
+    has_unseen_closure: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -94,6 +102,54 @@ class ZeroGrad(Event):
     holder: Obj
     parameters: tuple[Value, ...]
     in_place: Guard
+    #: Whether a gradient is put in their place, as with `p.grad = other`.
+    assigns: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Clip(Operation):
+    """The gradients of `parameters` are clipped to `limit`. A framework's own method `unscales` them first."""
+
+    parameters: tuple[Value, ...]
+    limit: Value | None
+    unscales: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Scaling(Event):
+    """A gradient scaler scales a loss, giving `subject`; unscales the optimizer `subject`; or is updated."""
+
+    scaler: Obj
+    action: Literal["scale", "unscale_", "update"]
+    subject: Value | None
+    #: The paths on which the scaler is switched on, as far as the code shows.
+    enabled: Guard
+
+
+@dataclass(slots=True, eq=False)
+class BuildScheduler(Event):
+    scheduler: Obj
+    optimizer: Value | None
+
+
+@dataclass(slots=True, eq=False)
+class SchedulerStep(Event):
+    scheduler: Obj
+    #: Whether it is given an epoch or a metric.
+    has_argument: bool
+    by: str | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Collective(Operation):
+    """A call that returns only once every rank has made it."""
+
+
+@dataclass(slots=True, eq=False)
+class Prepare(Event):
+    """A framework takes charge of models, optimizers, schedulers or loaders."""
+
+    prepared: tuple[Value, ...]
 
 
 @dataclass(slots=True, eq=False)

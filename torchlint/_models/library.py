@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from torchlint._engine.containers import flatten
-from torchlint._engine.events import Event, Operation, Store
+from torchlint._engine.events import Call, Event, Operation, Store
 from torchlint._engine.machine import Machine
-from torchlint._engine.values import NAMED, NONE, Arguments, Dict, Obj, Record, Seq, Value, candidates, only
-from torchlint._models import fastai, lightning, naming, tables
+from torchlint._engine.values import (
+    NAMED,
+    NONE,
+    REPRESENTATIVE,
+    Arguments,
+    Dict,
+    Obj,
+    Record,
+    Seq,
+    Value,
+    candidates,
+    only,
+)
+from torchlint._models import fastai, huggingface, lightning, naming, tables
 from torchlint._models.accelerate import ACCELERATOR, FABRIC, Launchers
 from torchlint._models.contexts import Contexts
+from torchlint._models.distributed import Distributed
 from torchlint._models.events import Backward, Move, Recur, Save, Step
 from torchlint._models.fastai import Fastai
+from torchlint._models.huggingface import HuggingFace
 from torchlint._models.lightning import LIGHTNING_MODULE, TRAINER, Lightning
-from torchlint._models.modules import MEMBERS, MOVES, Modules, kinds
+from torchlint._models.modules import MEMBERS, MOVES, Modules, kinds, representative
 from torchlint._models.optimizers import GROUPS, Optimizers
 from torchlint._models.tables import MODULE, OPTIMIZER, PARAMETER, SCALER, SCHEDULER, TENSOR
-from torchlint._models.tensors import Tensors, View, is_tensor, is_weight, root
+from torchlint._models.tensors import Tensors, View, is_tensor, is_weight, itself, root
 from torchlint._syntax import ir
 
 CONTAINER_TYPES = frozenset(f"builtins.{name}" for name in ("list", "tuple", "dict", "set", "str", "int", "float"))
@@ -50,9 +66,11 @@ class TorchLibrary:
         self._modules = Modules(machine, self._tensors)
         self._optimizers = Optimizers(machine)
         self._contexts = Contexts(machine)
-        self._launchers = Launchers(machine, self._tensors, self._contexts)
+        self._launchers = Launchers(machine, self._tensors, self._optimizers, self._contexts)
         self._lightning = Lightning(machine, self._tensors, self._optimizers, self._contexts)
         self._fastai = Fastai(machine, self._tensors, self._optimizers)
+        self._huggingface = HuggingFace(machine, self._tensors, self._optimizers)
+        self._distributed = Distributed(machine)
 
     def annotated(self, obj: Obj, type_name: str) -> None:
         role = _role(type_name)
@@ -75,6 +93,8 @@ class TorchLibrary:
         m, first = self.m, arguments.get(0)
         if name in (ACCELERATOR, FABRIC, TRAINER):
             return m.compute(Operation((), name, arguments), node, Obj(name))
+        if huggingface.SCHEDULE.fullmatch(name):
+            return self._optimizers.build_scheduler(name, arguments, node)
         if not name.startswith(("torch.", "numpy.")):
             return None
         role = _role(name)
@@ -84,7 +104,9 @@ class TorchLibrary:
             return self._optimizers.build(name, arguments, node)
         if role == PARAMETER:
             return self._tensors.parameter(arguments, node)
-        if role in (SCHEDULER, SCALER):
+        if role == SCHEDULER:
+            return self._optimizers.build_scheduler(name, arguments, node)
+        if role == SCALER:
             built = m.compute(Operation((), name, arguments), node, Obj(name))
             built.add_role(role)
             return built
@@ -98,7 +120,8 @@ class TorchLibrary:
             return m.distribute(
                 first, node, lambda v: m.calls.builtin_method(v, method, rest, node) if isinstance(v, Obj) else None
             )
-        return self._contexts.call(name, arguments, node) or self._function(name, arguments, node)
+        modelled = self._contexts.call(name, arguments, node) or self._distributed.call(name, arguments, node)
+        return modelled or self._function(name, arguments, node)
 
     def _function(self, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
         m, first = self.m, arguments.get(0)
@@ -116,7 +139,8 @@ class TorchLibrary:
             m.emit(Save(flatten([arguments.get(0, "obj") or NONE])), node)
             return NONE
         if name.startswith("torch.nn.utils.clip_grad"):
-            return m.compute(Operation((), name.rpartition(".")[2], arguments), node)
+            limit = arguments.get(1, "max_norm") or arguments.get(None, "clip_value")
+            return self._optimizers.clip(name.rpartition(".")[2], arguments.get(0, "parameters") or NONE, limit, node)
         if name.startswith(("torch.hub.", "torch.jit.", "torch.multiprocessing.")) or name == "torch.load":
             return None
         if name == "torch.utils.checkpoint.checkpoint" and first is not None:
@@ -167,7 +191,11 @@ class TorchLibrary:
     def attribute(self, obj: Obj, name: str, node: ir.Node) -> Value | None:
         if isinstance(obj, Seq | Dict | Record):
             return None
-        modelled = self._modules.attribute(obj, name, node) or self._optimizers.attribute(obj, name, node)
+        modelled = (
+            self._modules.attribute(obj, name, node)
+            or self._optimizers.attribute(obj, name, node)
+            or self._distributed.attribute(obj, name, node)
+        )
         if modelled is not None or obj.cls is not None or obj.kind is not None:
             return modelled
         return self._tensors.attribute(obj, name, node)
@@ -211,6 +239,15 @@ class TorchLibrary:
         duplicate.roles |= obj.roles & {PARAMETER, tables.BUFFER}
         return duplicate
 
+    def copy_group_member(self, obj: Obj, copy: Callable[[Value], Value], node: ir.Node) -> Value | None:
+        owner = itself(obj).owner
+        if owner is None or REPRESENTATIVE not in itself(obj).roles or MODULE not in owner.roles:
+            return None
+        module = copy(owner)
+        if not isinstance(module, Obj):
+            return None
+        return representative(self.m, module, PARAMETER, node)
+
     def copied(self, original: Obj, duplicate: Obj, deep: bool, node: ir.Node) -> None:
         self._modules.copied(original, duplicate, deep, node)
 
@@ -220,11 +257,23 @@ class TorchLibrary:
                 store.into == "append" and MODULE in obj.roles and obj.loop is not store.loop
             ):
                 return True
+        if isinstance(store.node, ir.AugAssign) and self._adds_up_tensors(store):
+            return True
         if store.frame.loop is None or store.slot not in store.frame.arguments or store.previous is None:
             return False
         # A helper assigns to a parameter that held an initial or a detached state.
         held = [obj.origin.name for obj in candidates(flatten([store.previous])) if obj.origin is not None]
         return any(name in tables.INITIAL_VALUES or name == "detach" for name in held)
+
+    def _adds_up_tensors(self, store: Store) -> bool:
+        total = only(store.value)
+        if not isinstance(total, Obj) or total.origin is None or not store.frame.module.mentions(self.sure_landmarks):
+            return False
+        terms = candidates(total.origin.arguments.positional[1:])
+        return any(term.origin is not None and term.origin.name not in tables.NOT_DIFFERENTIABLE for term in terms)
+
+    def expects_error(self, manager: Obj) -> bool:
+        return isinstance(manager.origin, Call) and "raises" in manager.origin.name.lower()
 
     def is_training(self, event: Event) -> bool:
         return isinstance(event, Backward | Step | Recur)
@@ -236,6 +285,8 @@ class TorchLibrary:
             return False
         known = obj.cls.externals if obj.cls is not None else {obj.kind} if obj.kind else set()
         role = _role(type_name)
+        if type_name in tables.WRAPPERS | {tables.DISTRIBUTED_SAMPLER} and obj.kind is not None:
+            return obj.kind == type_name
         if type_name in known or (type_name in ("torch.nn.Module", "torch.optim.Optimizer") and role in obj.roles):
             return True
         if type_name == "torch.nn.Parameter" and PARAMETER in root(obj).roles:
@@ -248,7 +299,12 @@ class TorchLibrary:
     def hooks(self, instance: Obj) -> frozenset[str]:
         if kinds(instance) & {LIGHTNING_MODULE, lightning.CALLBACK}:
             return frozenset(lightning.HOOK_ORDER)
+        if huggingface.TRAINER in kinds(instance):
+            return huggingface.HOOK_NAMES
         return fastai.HOOK_NAMES if fastai.CALLBACK in kinds(instance) else frozenset()
 
     def drive(self, instance: Obj, node: ir.Node) -> None:
-        (self._fastai if fastai.CALLBACK in kinds(instance) else self._lightning).drive(instance, node)
+        if huggingface.TRAINER in kinds(instance):
+            self._huggingface.drive(instance, node)
+        else:
+            (self._fastai if fastai.CALLBACK in kinds(instance) else self._lightning).drive(instance, node)

@@ -11,18 +11,20 @@ from torchlint._engine.machine import Machine
 from torchlint._engine.values import FALSE, NONE, Arguments, Const, Dict, Obj, Value, constant, objects, only
 from torchlint._models.accelerate import mixed_precision
 from torchlint._models.contexts import FRAMEWORK_REGION, NO_GRAD, Contexts
-from torchlint._models.events import Freeze, ZeroGrad
+from torchlint._models.events import Collective, Freeze, SchedulerStep, ZeroGrad
 from torchlint._models.hooks import call_hook
 from torchlint._models.modules import kinds, option, representative
 from torchlint._models.optimizers import Optimizers
 from torchlint._models.tables import MODULE, OPTIMIZER, PARAMETER, SCHEDULER
 from torchlint._models.tensors import Tensors
+from torchlint._models.training_flags import TrainingFlags
 from torchlint._syntax import ir
 
 LIGHTNING_MODULE = "lightning.LightningModule"
 CALLBACK = "lightning.Callback"
 TRAINER = "lightning.Trainer"
 OPTIMIZERS = "*optimizers"
+SCHEDULERS = "*schedulers"
 
 BEFORE_TRAINING = ("setup", "configure_optimizers", "on_fit_start", "on_train_start")
 BEFORE_BATCHES = ("on_train_epoch_start",)
@@ -37,7 +39,15 @@ VALIDATION = (
 AFTER_BATCHES = ("on_train_epoch_end",)
 AFTER_TRAINING = ("on_train_end", "on_fit_end")
 HOOK_ORDER = BEFORE_TRAINING + BEFORE_BATCHES + BATCH + VALIDATION + AFTER_BATCHES + AFTER_TRAINING
-HARMLESS_METHODS = frozenset("log log_dict print save_hyperparameters clip_gradients all_gather".split())
+HARMLESS_METHODS = frozenset("log log_dict print save_hyperparameters".split())
+
+
+def _in_lightning(trainer: Obj) -> bool:
+    return trainer.owner is not None and LIGHTNING_MODULE in kinds(trainer.owner)
+
+
+def _is_synchronised(logging: Arguments) -> bool:
+    return constant(logging.keywords.get("sync_dist")) is True and "rank_zero_only" not in logging.keywords
 
 
 @dataclass
@@ -52,6 +62,7 @@ class _Fit:
 class Lightning:
     def __init__(self, machine: Machine, tensors: Tensors, optimizers: Optimizers, contexts: Contexts) -> None:
         self.m, self._tensors, self._optimizers, self._contexts = machine, tensors, optimizers, contexts
+        self._modes = TrainingFlags(machine)
 
     def drive(self, instance: Obj, node: ir.Node) -> None:
         """Trains a module, or runs a callback, under a Trainer that is out of sight."""
@@ -70,6 +81,8 @@ class Lightning:
             m.distribute(
                 first, node, lambda v: self._fit(_Fit(obj, v, callbacks, mixed, node)) if isinstance(v, Obj) else None
             )
+        elif name == "save_checkpoint" and (obj.kind == TRAINER or (obj.name == "trainer" and _in_lightning(obj))):
+            m.compute(Collective((), name, arguments), node)
         elif name == "manual_backward":
             self._tensors.backward(arguments.get(0, "loss") or NONE, arguments, node)
         elif LIGHTNING_MODULE in kinds(obj):
@@ -87,6 +100,9 @@ class Lightning:
                 m.part(module, name, node) if not known else known[0] if len(known) == 1 else module.attrs[OPTIMIZERS]
             )
         if name == "lr_schedulers":
+            known = m.containers.exact(module.attrs.get(SCHEDULERS, NONE))
+            if known:
+                return known[0] if len(known) == 1 else module.attrs[SCHEDULERS]
             schedulers = m.part(module, name, node)
             schedulers.add_role(SCHEDULER)
             return schedulers
@@ -95,6 +111,12 @@ class Lightning:
                 m.emit(Freeze(everything, ALWAYS, self._optimizers.owned(optimizer, node)), node)
         elif name in ("untoggle_optimizer", "freeze", "unfreeze"):
             m.emit(Freeze(everything, ALWAYS if name == "freeze" else NEVER), node)
+        elif name == "clip_gradients":
+            for _, optimizer in objects(arguments.get(0, "optimizer")):
+                owned = m.containers.sequence("list", self._optimizers.owned(optimizer, node), node)
+                self._optimizers.clip(name, owned, arguments.get(1, "gradient_clip_val"), node, unscales=True)
+        elif name == "all_gather" or (name in ("log", "log_dict") and _is_synchronised(arguments)):
+            return m.compute(Collective(flatten(arguments.values()), name, arguments), node)
         elif name in HARMLESS_METHODS:
             return m.compute(Operation(flatten(arguments.values()), name, arguments), node)
         else:
@@ -120,12 +142,16 @@ class Lightning:
             self._hooks(fit, *BEFORE_BATCHES)
             m.loops.repeat(fit.node, lambda _: self._batch(fit))
             no_grad = self._contexts.call(NO_GRAD, Arguments(), fit.node) or NONE
-            m.managers.around(no_grad, fit.node, lambda _: self._hooks(fit, *VALIDATION))
+            m.managers.around(no_grad, fit.node, lambda _: self._validate(fit))
             self._hooks(fit, *AFTER_BATCHES)
 
         self._hooks(fit, *BEFORE_TRAINING)
         m.loops.repeat(fit.node, epoch)
         self._hooks(fit, *AFTER_TRAINING)
+
+    def _validate(self, fit: _Fit) -> None:
+        with self._modes.validating(fit.module, fit.node):
+            self._hooks(fit, *VALIDATION)
 
     def _configure(self, fit: _Fit) -> None:
         m, node = self.m, fit.node
@@ -133,6 +159,8 @@ class Lightning:
         if returned is None:
             parameters = m.calls.builtin_method(fit.module, "parameters", Arguments(), node)
             returned = self._optimizers.build("torch.optim.Optimizer", Arguments([parameters]), node)
+        schedulers = dict.fromkeys(obj for _, obj in objects(flatten([returned])) if SCHEDULER in obj.roles)
+        m.put(fit.module.attrs, SCHEDULERS, m.containers.sequence("list", schedulers, node))
         listed = m.containers.exact(returned) or [returned]
         listed = m.containers.exact(listed[0]) or listed  # optimizers first, schedulers second
         optimizers = [
@@ -156,6 +184,8 @@ class Lightning:
                 if len(optimizers) > 1:
                     self._module_method(module, "toggle_optimizer", Arguments([optimizer]), node)
                 self._optimize(fit, self._training_step(fit, index), optimizer)
+            for _, scheduler in objects(tuple(m.containers.exact(module.attrs.get(SCHEDULERS, NONE)) or ())):
+                m.emit(SchedulerStep(scheduler, False, "Lightning"), node)
         self._hooks(fit, "on_train_batch_end")
 
     def _training_step(self, fit: _Fit, index: int) -> Value | None:
@@ -181,6 +211,6 @@ class Lightning:
         self._hooks(fit, "on_before_backward")
         self._tensors.backward(loss, Arguments(), node)
         self._hooks(fit, "on_after_backward", "on_before_optimizer_step")
-        m.distribute(
-            optimizer, node, lambda o: self._optimizers.step(o, node, "Lightning") if isinstance(o, Obj) else None
-        )
+        for when, stepped in objects(optimizer, m.guard):
+            with m.only_if(when):
+                self._optimizers.step(stepped, node, "Lightning")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from torchlint._engine.conditions import shape
 from torchlint._engine.containers import flatten
-from torchlint._engine.events import Operation
+from torchlint._engine.events import Enter, Operation
 from torchlint._engine.guards import ALWAYS, NEVER
 from torchlint._engine.machine import Machine
 from torchlint._engine.values import (
@@ -29,9 +29,10 @@ from torchlint._engine.values import (
     only,
 )
 from torchlint._models import tables
-from torchlint._models.events import Forward, Freeze, Move, Rebind, Recur, SetMode, ZeroGrad
+from torchlint._models.events import Forward, Freeze, Move, Rebind, Recur, ZeroGrad
 from torchlint._models.tables import BUFFER, MODULE, OPTIMIZER, PARAMETER, TENSOR
 from torchlint._models.tensors import Tensors, View
+from torchlint._models.training_flags import TrainingFlags
 from torchlint._syntax import ir
 
 MEMBERS = "*members"
@@ -52,6 +53,10 @@ def kinds(obj: Obj) -> frozenset[str]:
     return obj.cls.externals if obj.cls is not None else frozenset({obj.kind or ""})
 
 
+def layer_of(module: Obj) -> tables.Layer | None:
+    return next((tables.LAYERS[kind] for kind in sorted(kinds(module)) if kind in tables.LAYERS), None)
+
+
 def option(layer: Obj, position: int | None, name: str) -> Value | None:
     """An argument that a layer was built with."""
     while layer.origin is not None and layer.origin.name in ("deepcopy", "copy"):
@@ -63,6 +68,7 @@ class Modules:
     def __init__(self, machine: Machine, tensors: Tensors) -> None:
         self.m = machine
         self._tensors = tensors
+        self._modes = TrainingFlags(machine)
 
     def build(self, kind: str, arguments: Arguments, node: ir.Node) -> Obj:
         module = self.m.compute(Operation((), kind, arguments), node, Obj(kind))
@@ -120,7 +126,7 @@ class Modules:
     def forward(self, module: Obj, arguments: Arguments, node: ir.Node) -> Value:
         m = self.m
         if kinds(module) & tables.WRAPPERS and "module" in module.attrs:
-            return m.calls.call(m.narrow(module.attrs["module"]), arguments, node)
+            return self._run_wrapped(module, arguments, node)
         members = module.attrs.get(MEMBERS)
         if "torch.nn.Sequential" in kinds(module) and isinstance(members, Seq) and not m.budget.spent:
             return self._run_sequence(members, arguments, node)
@@ -132,7 +138,10 @@ class Modules:
                     self._tensors.write(self._weight(module, "weight", node), "max_norm", (), node)
         forward = Forward(flatten(arguments.values()), module.kind or "forward", arguments, module)
         result = m.compute(forward, node)
-        layer = next((tables.LAYERS[kind] for kind in sorted(kinds(module)) if kind in tables.LAYERS), None)
+        if module.kind in tables.INPLACE_POSITIONS:
+            flag = option(module, tables.INPLACE_POSITIONS[module.kind], "inplace")
+            self._tensors.overwrite_input(flag, arguments, node)
+        layer = layer_of(module)
         if layer is not None and layer.recurrent:
             state = arguments.get(1, "hx")
             if state is not None:
@@ -140,6 +149,15 @@ class Modules:
                 m.emit(Recur(forward, state, new_state), node)
         elif module.kind is not None:
             result.add_role(TENSOR)
+        return result
+
+    def _run_wrapped(self, wrapper: Obj, arguments: Arguments, node: ir.Node) -> Value:
+        """The wrapper counts as a context of all that its model does in the call."""
+        m = self.m
+        entered = m.emit(Enter(wrapper, ALWAYS), node)
+        m.contexts += (entered,)
+        result = m.calls.call(m.narrow(wrapper.attrs["module"]), arguments, node)
+        m.contexts = tuple(context for context in m.contexts if context is not entered)
         return result
 
     def _run_sequence(self, members: Seq, arguments: Arguments, node: ir.Node) -> Value:
@@ -164,7 +182,7 @@ class Modules:
         may_be_module = MODULE in obj.roles or (obj.cls is None and obj.kind is None)
         if may_be_module and (name in tables.PARAMETER_NAMES or name in tables.BUFFER_NAMES):
             return self._weight(obj, name, node)
-        return None
+        return self._modes.read(obj, node) if name == "training" and may_be_module else None
 
     def replace_member(self, module: Obj, name: str, value: Value) -> None:
         members, old = module.attrs.get(MEMBERS), module.attrs.get(name)
@@ -183,6 +201,8 @@ class Modules:
             return m.unknown(node)
         if name == "forward":
             return self.forward(module, arguments, node)
+        if name == "train" and isinstance(constant(arguments.get(0, "mode")), bool) and module.cls is None:
+            module.add_role(MODULE)
         if name == "eval" and not arguments.values():
             module.add_role(MODULE)
         return self._known_module_method(module, name, arguments, node) if MODULE in module.roles else None
@@ -195,12 +215,7 @@ class Modules:
                 m.calls.unknown(name, arguments, node)
         elif name in ("train", "eval"):
             mode = FALSE if name == "eval" else arguments.get(0, "mode") or TRUE
-            m.emit(SetMode(module, m.conditions.truth(mode)), node)
-            m.put(
-                module.attrs,
-                "training",
-                m.overlay(m.attributes.load(module, "training", node), mode, module.birth, node),
-            )
+            self._modes.switch(module, m.conditions.truth(mode), node)
         elif name in MOVES:
             m.emit(Move(module, Tensors.destination(name, arguments)), node)
         elif name == "zero_grad":
@@ -276,7 +291,7 @@ class Modules:
                 self._tensors.write(target, "load_state_dict", sources, node)
         if m.guard & assigns:
             with m.only_if(assigns):
-                m.emit(Rebind(sources, target), node)
+                m.emit(Rebind(sources, target, replaces=True), node)
                 for when, source in objects(sources, m.guard):
                     if isinstance(source, View) or TENSOR in source.roles:
                         with m.only_if(when):

@@ -2,35 +2,52 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from torchlint._engine.containers import flatten
 from torchlint._engine.events import Call, Operation
-from torchlint._engine.guards import ALWAYS
+from torchlint._engine.guards import ALWAYS, NEVER
 from torchlint._engine.machine import Machine
 from torchlint._engine.values import (
     NONE,
     REPRESENTATIVE,
     TRUE,
     Arguments,
+    Choice,
     Const,
     Count,
     Dict,
     Function,
+    Generator,
     Item,
     Obj,
     Partial,
     Seq,
     Value,
+    constant,
     objects,
     only,
     options,
 )
-from torchlint._models.events import Backward, BuildOptimizer, Step, ZeroGrad
+from torchlint._models.events import (
+    Backward,
+    BuildOptimizer,
+    BuildScheduler,
+    Clip,
+    Scaling,
+    SchedulerStep,
+    Step,
+    ZeroGrad,
+)
+from torchlint._models.modules import option
 from torchlint._models.tables import HAS_GRADIENTS, LEAF, MODULE, OPTIMIZER, PARAMETER, SCALER, SCHEDULER, UNSEEN
 from torchlint._models.tensors import is_tensor, is_weight, itself
 from torchlint._syntax import ir
 
 GROUPS = "param_groups"
 PARAMS = Const("params")
+#: The role of an object that runs backward, step and the clearing of gradients itself, as DeepSpeed's does.
+ENGINE = "engine"
 
 
 class Optimizers:
@@ -57,6 +74,8 @@ class Optimizers:
             if any(isinstance(group, Dict) for _, group in options(item.value)):
                 listed = self._parameters(m.containers.load(item.value, PARAMS, node), node)
                 added.append(item._replace(value=self._group(listed, node)))
+                if isinstance(group := only(item.value), Dict):  # torch puts a list in the place of an iterator
+                    m.containers.put(group, PARAMS, m.adopt(Seq("list", tuple(listed)), node), node)
             else:
                 loose.append(item)
         if loose:
@@ -115,6 +134,31 @@ class Optimizers:
     def owned(self, optimizer: Obj, node: ir.Node) -> tuple[Value, ...]:
         return _tensors_in(self._groups(optimizer, node))
 
+    def build_scheduler(self, kind: str, arguments: Arguments, node: ir.Node) -> Obj:
+        scheduler = self.m.compute(Operation((), kind, arguments), node, Obj(kind))
+        scheduler.add_role(SCHEDULER)
+        optimizer = arguments.get(1 if kind.endswith("get_scheduler") else 0, "optimizer")
+        self.m.emit(BuildScheduler(scheduler, optimizer), node)
+        return scheduler
+
+    def clip(self, name: str, parameters: Value, limit: Value | None, node: ir.Node, unscales: bool = False) -> Obj:
+        m = self.m
+        tensors: list[Value] = []
+        for when, given in options(parameters, m.guard):
+            with m.only_if(when):
+                many = isinstance(given, Seq | Generator)
+                tensors += (
+                    [Choice(((i.guard & when, i.value),)) for i in m.loops.items(given, node)] if many else [given]
+                )
+        return m.compute(Clip((), name, Arguments([parameters]), tuple(tensors), limit, unscales), node)
+
+    def _scaling(
+        self, scaler: Obj, action: Literal["scale", "unscale_", "update"], of: Value | None, node: ir.Node
+    ) -> None:
+        scaler.add_role(SCALER)
+        setting = option(scaler, None, "enabled") if scaler.kind else None
+        self.m.emit(Scaling(scaler, action, of, self.m.conditions.truth(setting or TRUE)), node)
+
     def attribute(self, obj: Obj, name: str, node: ir.Node) -> Value | None:
         return self._groups(obj, node) if name == GROUPS else None
 
@@ -122,6 +166,8 @@ class Optimizers:
         m, first = self.m, arguments.get(0)
         if name == "__init__" and OPTIMIZER in obj.roles:
             self.initialize(obj, arguments.get(0, "params") or m.unknown(node), node)
+        elif name == "__init__" and SCHEDULER in obj.roles:
+            m.emit(BuildScheduler(obj, arguments.get(0, "optimizer")), node)
         elif name == "zero_grad" and MODULE not in obj.roles:
             in_place = ~m.conditions.truth(arguments.get(0, "set_to_none") or TRUE)
             obj.add_role(HAS_GRADIENTS)
@@ -133,11 +179,16 @@ class Optimizers:
             and first is not None
             and (SCALER in obj.roles or not (obj.kind or obj.cls or is_tensor(obj)))
         ):
-            obj.add_role(SCALER)
-            return m.operate("scale", Arguments([first]), node)
+            scaled = m.operate("scale", Arguments([first]), node)
+            self._scaling(obj, "scale", scaled, node)
+            return scaled
+        elif name == "unscale_":
+            self._scaling(obj, "unscale_", arguments.get(0, "optimizer"), node)
+        elif name == "update" and SCALER in obj.roles:
+            self._scaling(obj, "update", None, node)
         elif name == "step":
             return self._step_method(obj, arguments, node)
-        elif obj.roles & {SCALER, SCHEDULER} or name == "unscale_":
+        elif obj.roles & {SCALER, SCHEDULER}:
             return m.compute(Operation((), name, arguments.after(obj)), node)
         else:
             return None
@@ -146,13 +197,19 @@ class Optimizers:
     def _step_method(self, obj: Obj, arguments: Arguments, node: ir.Node) -> Value | None:
         m, first = self.m, arguments.get(0, "closure") or arguments.get(None, "optimizer")
         if SCHEDULER in obj.roles:
-            return m.compute(Operation((), "step", arguments.after(obj)), node)
+            m.emit(SchedulerStep(obj, any(constant(v, ...) is not None for v in arguments.values())), node)
+            return NONE
         given = [candidate for _, candidate in objects(first)]
         if first is not None and given and (SCALER in obj.roles or all(self._is_optimizer(o) for o in given)):
             obj.add_role(SCALER)
             for optimizer in given:
                 optimizer.add_role(OPTIMIZER)
-            return m.calls.method(first, "step", Arguments(), node)
+            before = len(m.events)
+            stepped = m.calls.method(first, "step", Arguments(), node)
+            for step in m.events[before:]:
+                if isinstance(step, Step):
+                    step.scaler = obj
+            return stepped
         if not self._is_optimizer(obj) and (given or obj.cls or MODULE in obj.roles or not self._follows_backward()):
             return None
         result: Value = NONE
@@ -161,11 +218,20 @@ class Optimizers:
                 if isinstance(closure, Function | Partial):
                     with m.only_if(when):
                         result = m.calls.call(closure, Arguments(), node)
-            self.step(obj, node)
+            self.step(obj, node).has_unseen_closure = bool(given)
+        if ENGINE in obj.roles or self._clears_in_step(obj):
+            m.emit(ZeroGrad(obj, self.owned(obj, node), NEVER), node)
         return result
 
-    def step(self, optimizer: Obj, node: ir.Node, by: str | None = None) -> None:
-        self.m.emit(Step(optimizer, self.owned(optimizer, node), by), node)
+    @staticmethod
+    def _clears_in_step(optimizer: Obj) -> bool:
+        cls = optimizer.cls
+        return cls is not None and any(
+            not cls.methods[name].summary.names.isdisjoint({"zero_grad", "zero_"}) for name in cls.reached("step")
+        )
+
+    def step(self, optimizer: Obj, node: ir.Node, by: str | None = None) -> Step:
+        return self.m.emit(Step(optimizer, self.owned(optimizer, node), by), node)
 
     @staticmethod
     def _is_optimizer(obj: Obj) -> bool:

@@ -21,6 +21,8 @@ LEAF = "leaf"  # a tensor that collects a gradient, but belongs to no module
 GRADIENT = "gradient"
 UNSEEN = "unseen"  # stands for an optimizer's parameters, where they are out of sight
 TENSOR = "tensor"
+RANK = "rank"  # the number of this process
+MAIN_PROCESS = "main process"  # true on rank 0 alone
 HAS_GRADIENTS = "has gradients"  # `zero_grad` was called on it: a module or an optimizer
 WEIGHT_ROLES = frozenset({PARAMETER, BUFFER, LEAF, GRADIENT})
 
@@ -78,6 +80,41 @@ DIVISIONS = _names("truediv div")
 #: Autocast runs them on a cached low-precision copy of a weight.
 AUTOCAST_OPERATIONS = _names("linear matmul mm bmm addmm conv1d conv2d conv3d conv_transpose2d")
 REDUCTIONS = _names("sum mean norm")
+#: Backward needs the result.
+SAVES_RESULT = _names("relu sigmoid tanh exp expm1 sqrt rsqrt reciprocal softmax log_softmax norm std logsumexp prod")
+#: Backward needs the first operand. Run in place, the first five keep their result instead.
+SAVES_INPUT = _names("leaky_relu elu selu celu rrelu gelu silu mish hardswish clamp max_pool2d")
+SAVES_RESULT_IN_PLACE = _names("relu leaky_relu elu selu celu rrelu")
+#: Backward needs no tensor, so it can run through them any number of times.
+SAVES_NOTHING = _names("add sub neg cat stack clone sum mean")
+#: The second member of the result holds positions, and has no gradient.
+WITH_INDICES = _names("max min topk sort median mode kthvalue")
+#: The result has the shape of the first operand.
+ELEMENTWISE = _names(
+    "relu sigmoid tanh exp expm1 sqrt rsqrt reciprocal softmax log_softmax leaky_relu elu selu celu rrelu gelu silu "
+    "mish hardswish softplus abs neg log log1p square sin cos sign clamp clip clone round floor ceil dropout"
+)
+#: They compare a prediction and a target element by element, and broadcast them if their shapes differ.
+ELEMENTWISE_LOSSES = _names("mse_loss l1_loss smooth_l1_loss huber_loss kl_div poisson_nll_loss")
+LOSSES = ELEMENTWISE_LOSSES | _names("cross_entropy nll_loss binary_cross_entropy binary_cross_entropy_with_logits")
+#: They drop elements unless told `training=False`.
+DROPOUTS = _names("dropout dropout1d dropout2d dropout3d")
+#: They make a tensor of the size that they are given.
+SIZED_FACTORIES = _names("zeros ones empty rand randn")
+FACTORIES = SIZED_FACTORIES | _names(
+    "tensor as_tensor from_numpy full randint arange linspace eye randperm cat stack "
+    "zeros_like ones_like empty_like full_like rand_like randn_like"
+)
+#: Methods that leave their tensor as it is. Of common objects, only tensors and arrays have the first group.
+TENSOR_ONLY_METHODS = _names(
+    "masked_fill masked_scatter index_fill index_add index_copy scatter_add unsqueeze squeeze clamp clamp_min "
+    "clamp_max contiguous permute detach type_as view_as expand_as reshape softmax log_softmax sigmoid tanh relu "
+    "addcmul addcdiv lerp nan_to_num triu tril"
+)
+OUT_OF_PLACE_METHODS = TENSOR_ONLY_METHODS | _names(
+    "to cuda cpu half float double bfloat16 long int bool type view transpose t flatten expand repeat flip roll add "
+    "sub mul div pow neg abs exp log sqrt clip round scatter clone sort"
+)
 INITIAL_VALUES = _names("zeros zeros_like new_zeros ones empty randn rand")
 
 
@@ -117,10 +154,50 @@ LAYERS = {
     **_layers("RNNCell GRUCell LSTMCell", Layer("for the input", True, "cell")),
 }
 BATCH_NORMS = frozenset(f"torch.nn.{name}" for name in ("BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"))
+DROPOUT_LAYERS = frozenset(
+    f"torch.nn.{name}" for name in "Dropout Dropout1d Dropout2d Dropout3d AlphaDropout FeatureAlphaDropout".split()
+)
+#: Layers that hold a dropout: where its rate stands among their arguments, and its default.
+DROPOUT_RATES = {
+    **dict.fromkeys(DROPOUT_LAYERS, (0, "p", 0.5)),
+    **dict.fromkeys(("torch.nn.TransformerEncoderLayer", "torch.nn.TransformerDecoderLayer"), (3, "dropout", 0.1)),
+    "torch.nn.Transformer": (5, "dropout", 0.1),
+    "torch.nn.MultiheadAttention": (2, "dropout", 0.0),
+    **dict.fromkeys(("torch.nn.LSTM", "torch.nn.GRU"), (5, "dropout", 0.0)),
+}
+#: The function that a layer without weights applies.
+LAYER_FUNCTIONS = {
+    f"torch.nn.{layer}": function
+    for layer, function in (
+        pair.split(":")
+        for pair in (
+            "ReLU:relu Sigmoid:sigmoid Tanh:tanh Softmax:softmax LogSoftmax:log_softmax LeakyReLU:leaky_relu ELU:elu "
+            "SELU:selu CELU:celu GELU:gelu SiLU:silu Mish:mish Hardswish:hardswish Softplus:softplus Dropout:dropout "
+            "MSELoss:mse_loss L1Loss:l1_loss SmoothL1Loss:smooth_l1_loss HuberLoss:huber_loss KLDivLoss:kl_div "
+            "PoissonNLLLoss:poisson_nll_loss CrossEntropyLoss:cross_entropy NLLLoss:nll_loss "
+            "BCELoss:binary_cross_entropy BCEWithLogitsLoss:binary_cross_entropy_with_logits"
+        ).split()
+    )
+}
+#: Where `inplace` stands among a layer's arguments.
+INPLACE_POSITIONS = {
+    **{f"torch.nn.{name}": 0 for name in "ReLU ReLU6 SELU SiLU Mish Hardswish Hardsigmoid".split()},
+    **{f"torch.nn.{name}": 1 for name in "LeakyReLU ELU CELU Dropout Dropout1d Dropout2d Dropout3d".split()},
+}
+#: They carry nothing from one step to the next, unless they are given a momentum.
+STATELESS_OPTIMIZERS = frozenset({"torch.optim.SGD"})
 SEQUENCES = frozenset({"torch.nn.Sequential", "torch.nn.ModuleList", "torch.nn.ParameterList"})
 MAPPINGS = frozenset({"torch.nn.ModuleDict", "torch.nn.ParameterDict"})
 #: They hold the model as `.module`.
-WRAPPERS = frozenset({"torch.nn.DataParallel", "torch.nn.DistributedDataParallel"})
+DDP = "torch.nn.DistributedDataParallel"
+WRAPPERS = frozenset({"torch.nn.DataParallel", DDP})
+DATA_LOADER = "torch.utils.data.DataLoader"
+DISTRIBUTED_SAMPLER = "torch.utils.data.DistributedSampler"
+COLLECTIVES = _names(
+    "all_reduce all_gather all_gather_into_tensor all_gather_object all_to_all all_to_all_single barrier broadcast "
+    "broadcast_object_list gather gather_object monitored_barrier new_group reduce reduce_scatter "
+    "reduce_scatter_tensor scatter scatter_object_list"
+)
 #: What they return has the parameters of their first argument.
 SAME_MODULE = frozenset({
     "torch.compile", "torch.jit.script", "torch.nn.SyncBatchNorm.convert_sync_batchnorm",

@@ -35,6 +35,8 @@ from torchlint._syntax import ir
 
 #: The "views" that are the very same tensor, seen at one moment.
 HANDLES = frozenset({"parameters", "buffers"})
+#: The name of the write that a layer or a function with `inplace=True` makes.
+INPLACE = "inplace"
 
 
 class View(Obj):
@@ -105,11 +107,19 @@ class Tensors:
         else:
             result = m.operate(name, arguments, node)
         result.add_role(TENSOR)
+        self.overwrite_input(arguments.keywords.get("inplace"), arguments, node)
         for _, out in objects(arguments.keywords.get("out")):
             self.write(out, name, flatten(arguments.positional), node)
         if "requires_grad" in arguments.keywords and m.conditions.truth(arguments.keywords["requires_grad"]):
             result.add_role(LEAF)
         return result
+
+    def overwrite_input(self, flag: Value | None, arguments: Arguments, node: ir.Node) -> None:
+        """What `inplace=True` does."""
+        if flag is not None and constant(flag) is True:
+            for when, tensor in objects(arguments.get(0, "input"), self.m.guard):
+                with self.m.only_if(when):
+                    self.m.emit(Write((), tensor, INPLACE), node)
 
     def write(self, target: Obj, name: str, sources: tuple[Value, ...], node: ir.Node) -> None:
         origin = target.origin
@@ -173,7 +183,7 @@ class Tensors:
                 return device.partition(":")[0]
         return None
 
-    def backward(self, loss: Value, arguments: Arguments, node: ir.Node, inputs: Value | None = None) -> None:
+    def backward(self, loss: Value, arguments: Arguments, node: ir.Node, inputs: Value | None = None) -> Backward:
         m, keywords = self.m, arguments.keywords
         accumulates, inputs = inputs is None, inputs or keywords.get("inputs")
         flags = (keywords.get(name, NONE) for name in ("retain_graph", "create_graph", "retain_variables"))
@@ -181,7 +191,7 @@ class Tensors:
         if arguments.spread_keywords:
             retains = m.conditions.unknown("retain", *arguments.spread_keywords)
         limited = None if inputs is None or constant(inputs, ...) is None else flatten([inputs])
-        m.emit(Backward(flatten([loss]), limited, retains, accumulates), node)
+        return m.emit(Backward(flatten([loss]), limited, retains, accumulates), node)
 
     def _set_requires_grad(self, tensor: Obj, flag: Value, node: ir.Node) -> None:
         m, tensor = self.m, itself(tensor)
@@ -231,7 +241,7 @@ class Tensors:
         if name == "data":
             self.rebind(obj, value, node)
         elif name in ("grad", "_grad"):
-            m.emit(ZeroGrad(tensor, (tensor,), NEVER), node)
+            m.emit(ZeroGrad(tensor, (tensor,), NEVER, constant(value, ...) is not None), node)
             m.operate("grad", Arguments([value]), node)
         elif name == "requires_grad" and MODULE not in obj.roles:
             self._set_requires_grad(obj, value, node)

@@ -1,0 +1,286 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.api import (
+    BOUNDED,
+    NEVER,
+    Backward,
+    Call,
+    Computation,
+    Count,
+    Dict,
+    Forward,
+    Guard,
+    Note,
+    Obj,
+    Operation,
+    Pass,
+    Remove,
+    Report,
+    Return,
+    Rule,
+    Seq,
+    SetMode,
+    Step,
+    Store,
+    Trace,
+    View,
+    candidates,
+    grad_enabled,
+    in_one_pass,
+    is_differentiable,
+    is_index,
+    is_weight,
+    objects,
+    pass_of,
+    passes,
+    seen_from,
+    site,
+    sources,
+    tables,
+    text,
+    weights_used,
+)
+
+from ..wording import qualified, told
+
+ACCUMULATING = frozenset({"add", "sub", "mul", "truediv", "cat", "lerp"})
+KEEPS_GRAPH = ACCUMULATING | tables.PLAIN_METHODS | tables.ELEMENTWISE | tables.LOSSES | {"stack", "scale", "index"}
+MAX_HISTORY = 200
+
+
+class RetainedGraph(Rule):
+    """A tensor with a graph is summed or stored across steps, and never backpropagated.
+
+    ## Why it matters
+    A loss keeps its graph alive, even after its own backward pass, and a sum of losses keeps all of theirs. Memory
+    grows with each step. Where no backward pass ran, as in validation without `no_grad`, each graph holds its
+    activations too.
+
+    ## Example
+    ```python
+    import torch
+
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    total = 0
+    for batch in torch.randn(3, 8, 4):
+        optimizer.zero_grad()
+        loss = model(batch).sum()
+        loss.backward()
+        optimizer.step()
+        total += loss
+    assert not torch.as_tensor(total).requires_grad
+    ```
+
+    ## Use instead
+    ```python
+    import torch
+
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    total = 0
+    for batch in torch.randn(3, 8, 4):
+        optimizer.zero_grad()
+        loss = model(batch).sum()
+        loss.backward()
+        optimizer.step()
+        total += loss.item()
+    assert not torch.as_tensor(total).requires_grad
+    ```
+
+    ## Limits
+    A value that is only replaced on each step, or kept in a container of bounded length, is left alone. Without a
+    backward pass in the loop, the model must be in sight and trainable, and the caller must not get the result.
+    """
+
+    code = "TL204"
+    name = "retained-graph"
+    probe = ".retained_graph_probe:RetainedGraphProbe"
+    plain_methods = False
+
+    def check(self, trace: Trace) -> Iterator[Report]:
+        if not trace.of(Backward) and not trace.of(SetMode):
+            return
+        for store in trace.of(Store):
+            if store.loop is not None and store.contents and (report := _retention(trace, store)) is not None:
+                yield report
+
+
+def _retention(trace: Trace, store: Store) -> Report | None:
+    for current in passes(store.loop):
+        if current.stands_for not in (Count.FIRST, Count.LATER):
+            continue
+        if not (_collects(store, current) or _adds_up(trace, store, current)):
+            continue
+        backwards = [b for b in trace.between(Backward, current.loop.time) if pass_of(b, current.loop) is current]
+        for tensor, guard in _computed_in(store, current):
+            sign = (
+                _trained_graph(trace, tensor, guard, backwards, current)
+                if backwards
+                else _idle_graph(trace, tensor, guard, current)
+            )
+            if sign is not None and not _is_used_later(trace, store, tensor, bool(backwards)):
+                return _report(trace, store, sign, current)
+    return None
+
+
+def _collects(store: Store, current: Pass) -> bool:
+    holder = store.holder
+    if holder is None or BOUNDED in holder.roles:
+        return False
+    is_keyed_by_pass = store.into == "item" and not sources([store.key] if store.key else []).isdisjoint(
+        current.members()
+    )
+    made = holder
+    while made.owner is not None and made not in current.members():
+        made = made.owner
+    is_older = made.time < current.loop.time and (made not in current.members() or made.cls is not None)
+    return (store.into == "append" or is_keyed_by_pass) and is_older
+
+
+def _adds_up(trace: Trace, store: Store, current: Pass) -> bool:
+    """Whether the value is arithmetic on what the same statement stored on an earlier pass."""
+    if current.stands_for is not Count.LATER or store.into == "append":
+        return False
+    addends = {addend for value in candidates([store.value]) for addend in _addends(value)}
+    return any(
+        earlier.loop is not None
+        and (before := pass_of(earlier, current.loop)) is not None
+        and before is not current
+        and earlier.slot == store.slot
+        and earlier.holder is store.holder
+        for addend in addends
+        for earlier in trace.flow.stores(addend)
+        if addend not in candidates([store.value])
+    )
+
+
+def _addends(value: Obj, depth: int = 5) -> Iterator[Obj]:
+    yield value
+    origin = value.origin
+    if depth and isinstance(origin, Operation) and origin.name in ACCUMULATING:
+        for operand in candidates(origin.operands):
+            yield from _addends(operand, depth - 1)
+
+
+def _computed_in(store: Store, current: Pass) -> Iterator[tuple[Obj, Guard]]:
+    for when, tensor in objects(store.contents, store.guard):
+        if not isinstance(tensor, Seq | Dict) and tensor.time > current.loop.time and not is_weight(tensor):
+            yield tensor, when
+
+
+def _sure_history(tensor: Obj, guard: Guard, since: int) -> Iterator[tuple[Obj, Guard]]:
+    """What a tensor is computed from by operations that are known to keep the graph, itself included."""
+    seen, pending = {tensor}, [(tensor, guard)]
+    while pending and len(seen) < MAX_HISTORY:
+        obj, when = pending.pop()
+        origin = obj.origin
+        if obj.time < since or is_index(obj) or (origin is not None and not (when := when & grad_enabled(origin))):
+            continue
+        if isinstance(obj, View) and (obj.operation in tables.DETACHING):
+            continue
+        if (
+            isinstance(origin, Operation)
+            and not isinstance(obj, View)
+            and not (is_differentiable(origin) and origin.name in KEEPS_GRAPH)
+        ):
+            continue
+        yield obj, when
+        if isinstance(obj, View):
+            inputs = [(when, obj.base)]
+        else:
+            inputs = [*objects(origin.operands, when)] if isinstance(origin, Operation | Forward) else []
+        pending += [(source, also) for also, source in inputs if source not in seen]
+        seen.update(source for _, source in inputs)
+
+
+def _trained_graph(trace: Trace, tensor: Obj, guard: Guard, backwards: list[Backward], current: Pass) -> Note | None:
+    if not any(pass_of(step, current.loop) is current for step in trace.of(Step)):
+        return None
+    history = dict(_sure_history(tensor, guard, current.loop.time))
+    for backward in backwards:
+        for loss in candidates(backward.operands):
+            for part, when in _sure_history(loss, backward.guard, current.loop.time):
+                shared = history.get(part, NEVER) & when
+                is_model_output = isinstance(part.origin, Forward) and any(
+                    not trace.training.frozen(u.weights, u.event.time) for u in weights_used(part.origin)
+                )
+                if shared and (part is loss or is_model_output or part in _terms(loss)) and trace.possible(shared):
+                    return Note(backward, "does not free the graph's nodes", "backward")
+    return None
+
+
+def _terms(loss: Obj) -> list[Obj]:
+    """The parts of a loss that come from a loss function, or from a call that is given a model's output."""
+    scaled = [*candidates(loss.origin.operands)] if loss.origin is not None and loss.origin.name == "scale" else [loss]
+    addends = [addend for value in scaled for addend in _addends(value)]
+    return [
+        *scaled,
+        *(
+            a
+            for a in addends
+            if isinstance(a.origin, Call) and a.origin.callee is not None and a.origin.receiver is None
+        ),
+    ]
+
+
+def _idle_graph(trace: Trace, tensor: Obj, guard: Guard, current: Pass) -> Note | None:
+    """A forward pass on the loop's data that records a graph for nothing."""
+    if trace.kind == "method" and (current.loop.outer is None or not trace.of(Backward)):
+        return None
+    for obj, when in _sure_history(tensor, guard, current.loop.time):
+        forward = obj.origin
+        if not isinstance(forward, Forward) or forward.module in current.members():
+            continue
+        is_inside_a_model = any(frame.name == "forward" for frame in current.loop.frame.stack())
+        is_on_the_data = not sources(forward.operands).isdisjoint(current.members())
+        is_evaluation = trace.switches.evaluating(forward.module, forward) or trace.between(Step, 0, forward.time)
+        if (
+            is_on_the_data
+            and is_evaluation
+            and not is_inside_a_model
+            and (trace.kind == "script" or trace.of(Backward))
+        ):
+            if any(trace.possible(when & trace.training.trainable(use)) for use in weights_used(forward)):
+                return Note(forward, "records a graph that no backward pass uses", "forward")
+    return None
+
+
+def _is_used_later(trace: Trace, store: Store, tensor: Obj, was_backpropagated: bool) -> bool:
+    """Whether the kept value may be backpropagated, or is dropped from its container as new ones come."""
+    if store.holder is not None and any(r.holder is store.holder and r.loop is store.loop for r in trace.of(Remove)):
+        return True
+    for event in trace.flow.downstream(tensor, _keeps_graph):
+        if (
+            isinstance(event, Backward)
+            and event.time > store.time
+            and (not was_backpropagated or not in_one_pass(event, store))
+        ):
+            return True
+        if not was_backpropagated and isinstance(event, Return):
+            return True
+    return False
+
+
+def _keeps_graph(event: Computation) -> bool:
+    return is_differentiable(event) and event.name not in tables.DETACHING
+
+
+def _report(trace: Trace, store: Store, sign: Note, current: Pass) -> Report:
+    # A meter serves many callers, and the one that gives it a graph is at fault.
+    is_meter = any(
+        not sources([store.value], store.time - 20).isdisjoint(candidates([given]))
+        for given in list(store.frame.arguments.values())[1:]
+    )
+    at = seen_from(store, sign.at) if is_meter else store
+    verb = "stores" if store.into == "append" else "adds up" if _adds_up(trace, store, current) else "stores"
+    is_method_call = trace.kind == "method" and current.loop.outer is None
+    message, confidence = qualified(
+        f"`{text(at)}` {verb} a tensor with its graph, so memory grows with each step",
+        "the method is called for each step" if is_method_call else None,
+    )
+    cause = Note(at, "keeps the graph alive", "call" if site(at) != site(store) else "store")
+    story = [*told(sign, at), cause, Note(store, "keeps the graph alive", "store")]
+    return Report(cause, message, "keep `.item()` or `.detach()` of it", story, confidence)

@@ -1,0 +1,1 @@
+"""Losses that are given something else than they take."""

@@ -1,0 +1,110 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.api import (
+    Backward,
+    Computation,
+    Note,
+    Report,
+    Rule,
+    Seq,
+    Trace,
+    View,
+    candidates,
+    constant,
+    function_of,
+    tables,
+    text,
+)
+
+from ..wording import qualified, told
+
+#: How many ticks of the trace lie between an operand and its operator, at most.
+SAME_EXPRESSION = 8
+
+
+class LossBroadcast(Rule):
+    """An extra unit dimension makes an elementwise loss compare all pairs.
+
+    ## Why it matters
+    Shapes (N, 1) and (N,) broadcast to (N, N). The loss then compares each prediction with every target, and the
+    model learns to give their mean. The built-in losses only warn, and a handwritten one says nothing.
+
+    ## Example
+    ```python
+    import torch
+
+    targets = torch.randn(8)
+    predictions = targets.view(-1, 1)
+    assert torch.nn.functional.mse_loss(predictions, targets) == 0
+    ```
+
+    ## Use instead
+    ```python
+    import torch
+
+    targets = torch.randn(8)
+    predictions = targets.view(-1, 1)
+    assert torch.nn.functional.mse_loss(predictions.squeeze(1), targets) == 0
+    ```
+
+    ## Limits
+    Both shapes must follow from the code: from sizes, layers, reductions and reshapes. Data from a loader or a
+    buffer that is out of sight has no shape. Pairs that are formed on the spot with `unsqueeze` or `None` are taken
+    as meant.
+    """
+
+    code = "TL602"
+    name = "loss-broadcast"
+    probe = ".loss_broadcast_probe:LossBroadcastProbe"
+
+    def check(self, trace: Trace) -> Iterator[Report]:
+        for event in trace.of(Computation):
+            if function_of(event) in tables.ELEMENTWISE_LOSSES:
+                given = event.arguments.get(0, "input"), event.arguments.get(1, "target")
+                prediction, target = map(trace.shapes.of, given)
+                if prediction is not None and target is not None and prediction.crosses(target):
+                    yield _report(trace, event, event)
+                for shape in (prediction, target):
+                    if shape is not None and shape.crossed_at is not None and not _is_spelt_out(shape.crossed_at):
+                        yield _report(trace, shape.crossed_at, event)
+            elif event.name in ("mean", "sum") and len(event.arguments.values()) == 1 and trace.of(Backward):
+                shape = trace.shapes.of(event.arguments.get(0))
+                if shape is not None and shape.crossed_at is not None and not _is_spelt_out(shape.crossed_at):
+                    if any(
+                        node.event is event
+                        for backward in trace.between(Backward, event.time)[:4]
+                        for node in trace.graph.nodes(backward)
+                    ):
+                        yield _report(trace, shape.crossed_at, event)
+
+
+def _is_spelt_out(crossing: Computation) -> bool:
+    """`a[:, None] - b` asks for all pairs."""
+    views_ = [obj for obj in candidates(crossing.arguments.positional) if isinstance(obj, View)]
+    return any(
+        view.operation in ("unsqueeze", "index", "view")
+        and view.frame is crossing.frame
+        and view.time > crossing.time - SAME_EXPRESSION
+        and _adds_a_unit(view)
+        for view in views_
+    )
+
+
+def _adds_a_unit(view: View) -> bool:
+    keys = [item.value for item in view.key.items] if isinstance(view.key, Seq) else []
+    return view.operation != "index" or any(constant(key, ...) is None for key in keys)
+
+
+def _report(trace: Trace, crossing: Computation, loss: Computation) -> Report:
+    operands = [crossing.arguments.get(0, "input"), crossing.arguments.get(1, "target")]
+    shapes = [shape for operand in operands if (shape := trace.shapes.of(operand)) is not None]
+    message, confidence = qualified(
+        f"`{text(crossing)}` broadcasts {' against '.join(map(str, shapes))}, so the loss is taken over all pairs",
+        "the input is a plain batch" if any(shape.assumed for shape in shapes) else None,
+    )
+    cause = Note(crossing, "forms all pairs", "broadcast")
+    story = [Note(obj, f"has the shape {trace.shapes.of(obj)}") for obj in candidates(operands)][:4]
+    story += [cause, *told(Note(loss, "averages over them", "loss"), crossing)]
+    return Report(cause, message, "give both the same shape, with `squeeze` or `unsqueeze`", story, confidence)

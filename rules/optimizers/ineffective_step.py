@@ -1,0 +1,192 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.api import (
+    Backward,
+    Clip,
+    Note,
+    Report,
+    Rule,
+    Step,
+    Trace,
+    Value,
+    Write,
+    ZeroGrad,
+    any_of,
+    candidates,
+    class_mentions,
+    constant,
+    in_one_pass,
+    root,
+    shared_loops,
+    sources,
+    subject,
+    tables,
+    text,
+)
+
+from ..wording import qualified, told
+
+
+class IneffectiveStep(Rule):
+    """Gradients are cleared before a step applies them, or a step has no gradients to apply.
+
+    ## Why it matters
+    An optimizer skips each parameter whose `.grad` is None, without a word. A `zero_grad` between backward and
+    step, or a missing backward or step, leaves the weights where they were. A `zero_grad` on each pass of an
+    accumulation loop drops all but the last batch.
+
+    ## Example
+    ```python
+    import torch
+
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    before = model.bias.item()
+    for batch in torch.randn(3, 8, 4):
+        model(batch).sum().backward()
+        optimizer.zero_grad()
+        optimizer.step()
+    assert model.bias.item() != before
+    ```
+
+    ## Use instead
+    ```python
+    import torch
+
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    before = model.bias.item()
+    for batch in torch.randn(3, 8, 4):
+        model(batch).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert model.bias.item() != before
+    ```
+
+    ## Limits
+    It is silent where the gradients are read before they are cleared, and where a step is skipped on any test other
+    than a count such as `i % n`.
+    """
+
+    code = "TL304"
+    name = "ineffective-step"
+    probe = ".ineffective_step_probe:IneffectiveStepProbe"
+    plain_methods = False
+
+    def check(self, trace: Trace) -> Iterator[Report]:
+        for step in trace.of(Step):
+            if step.by is None and (report := _without_gradients(trace, step)) is not None:
+                yield report
+        for backward in trace.of(Backward) if trace.of(ZeroGrad) else ():
+            if backward.accumulates and backward.loop is not None and (report := _wasted(trace, backward)) is not None:
+                yield report
+
+
+def _covers(trace: Trace, clear: ZeroGrad, step: Step) -> bool:
+    if clear.assigns or clear.guard.selective or not step.guard.implies(clear.guard):
+        return False
+    if clear.holder is step.optimizer:
+        return True
+    cleared = [owned.weights for owned in trace.training.owned(clear) if owned.seen and not owned.guard.selective]
+    stepped = [owned.weights for owned in trace.training.owned(step) if tables.UNSEEN not in root(owned.weights).roles]
+    return bool(stepped) and all(any(trace.containment.within(one, whole) for whole in cleared) for one in stepped)
+
+
+def _without_gradients(trace: Trace, step: Step) -> Report | None:
+    if step.has_unseen_closure or (step.optimizer.cls is not None and class_mentions(step.optimizer, "backward")):
+        return None
+    clear = next((c for c in reversed(trace.between(ZeroGrad, 0, step.time)[-8:]) if _covers(trace, c, step)), None)
+    start = clear.time if clear is not None else step.optimizer.time
+    if clear is None and (step.optimizer.kind is None or trace.between(Backward, 0, step.time)):
+        return None
+    if trace.gradients.may_fill(start, step.time, step.guard) or not trace.possible(step.guard):
+        return None
+    earlier = [b for b in trace.gradients.applied(step) if in_one_pass(b, step) and trace.training.applies(step, b)]
+    stepping = Note(step, "finds no gradients, and changes nothing", "step")
+    if clear is not None and earlier:
+        if any(trace.gradients.touches(earlier[-1].time, clear.time, step.guard)):
+            return None
+        cause = Note(clear, "drops the gradients", "clear")
+        story = [*told(Note(earlier[-1], "computes the gradients", "backward"), clear), cause, *told(stepping, clear)]
+        message = f"`{text(clear)}` drops the gradients before `{text(step)}` can apply them"
+        return Report(cause, message, "clear the gradients before the backward pass, or after the step", story)
+    # A lone step after a clear is how scripts quiet a scheduler's warning.
+    began = step.loop.loop.time if step.loop is not None else start
+    if not trace.gradients.has_forward(min(start, began) if step.loop is not None else start, step.time):
+        return None
+    if step.loop is None and trace.kind == "script":
+        return None
+    first = Note(clear, "drops the gradients", "clear") if clear else Note(step.optimizer, "starts with no gradients")
+    message = f"`{text(step)}` has no gradients to apply, as no backward pass comes before it"
+    return Report(stepping, message, "call `backward()` on the loss before the step", [*told(first, step), stepping])
+
+
+def _wasted(trace: Trace, backward: Backward) -> Report | None:
+    """A backward pass in a loop whose gradients the next clear drops."""
+    clears = (c for c in trace.between(ZeroGrad, backward.time)[:8] if c.guard & backward.guard and not c.assigns)
+    for clear in clears:
+        optimizers = [step for step in trace.of(Step) if _covers(trace, clear, step) or clear.holder is step.optimizer]
+        reached = [
+            use for owned in trace.training.owned(clear) for _, use in trace.training.receives(backward, owned[:2])
+        ]
+        if not reached or not backward.guard.implies(clear.guard) or next(shared_loops(backward, clear), None) is None:
+            continue
+        escapes = (event for use in reached[:4] for event in trace.training.escapes(use.weights))
+        if any(backward.time < event.time < clear.time for event in escapes):
+            return None
+        if any(trace.gradients.touches(backward.time, clear.time, backward.guard)):
+            return None
+        steps = [s for s in trace.between(Step, backward.time, clear.time) if s.guard & backward.guard]
+        if steps:
+            return _dropped_batches(trace, backward, steps, clear)
+        if not optimizers and clear.holder.kind is not None and tables.OPTIMIZER in clear.holder.roles:
+            return _never_stepped(trace, backward, clear)
+        return None
+    return None
+
+
+def _never_stepped(trace: Trace, backward: Backward, clear: ZeroGrad) -> Report | None:
+    if (
+        trace.of(Step)
+        or trace.of(Write)
+        or trace.kind not in ("script", "function", "method")
+        or in_one_pass(backward, clear)
+    ):
+        return None
+    cause = Note(clear, "drops the gradients", "clear")
+    message = f"`{text(subject(clear))}` is never stepped, so `{text(clear)}` drops the gradients unused"
+    story = told(Note(backward, "computes the gradients", "backward"), clear)
+    return Report(cause, message, "call `step()` on the optimizer after the backward pass", story)
+
+
+def _dropped_batches(trace: Trace, backward: Backward, steps: list[Step], clear: ZeroGrad) -> Report | None:
+    stepped = any_of(step.guard for step in steps).given(backward.guard)
+    periods = [_period(unknown.values) for unknown in stepped.unknowns()]
+    counted = [period for period in periods if period is not None]
+    if not counted or not trace.possible(backward.guard - stepped) or len({s.optimizer for s in steps}) > 1:
+        return None
+    if any(_is_about_the_loss(unknown.values, backward) for unknown in stepped.unknowns()) or constant(counted[0]) == 1:
+        return None
+    if not trace.training.applies(steps[0], backward):
+        return None
+    unseen = None if isinstance(constant(counted[0]), int) else "the step is taken less often than on every pass"
+    message, confidence = qualified(f"`{text(clear)}` drops the gradients of the batches that are not stepped", unseen)
+    cause = Note(clear, "runs on every pass", "clear")
+    story = [
+        *told(Note(backward, "computes the gradients", "backward"), clear),
+        *told(Note(steps[0], "runs on some passes only", "step"), clear),
+    ]
+    return Report(cause, message, "clear the gradients only after a step", story, confidence)
+
+
+def _period(tested: tuple[object, ...]) -> Value | None:
+    """The `n` of a test such as `i % n == 0`."""
+    remainders = (obj.origin for obj in candidates(v for v in tested if isinstance(v, Value)))
+    return next((origin.arguments.get(1) for origin in remainders if origin and origin.name == "mod"), None)
+
+
+def _is_about_the_loss(tested: tuple[object, ...], backward: Backward) -> bool:
+    behind = sources([value for value in tested if isinstance(value, Value)])
+    return any(isinstance(obj.origin, Clip) for obj in behind) or not behind.isdisjoint(candidates(backward.operands))

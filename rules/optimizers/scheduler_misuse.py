@@ -1,0 +1,189 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.api import (
+    BuildScheduler,
+    Count,
+    Note,
+    Obj,
+    Operation,
+    Report,
+    Return,
+    Rule,
+    SchedulerStep,
+    Step,
+    Trace,
+    Write,
+    callee,
+    candidates,
+    class_mentions,
+    constant,
+    extent,
+    file_mentions,
+    frame_mentions,
+    members,
+    option,
+    pass_of,
+    route,
+    tables,
+    text,
+)
+
+from ..wording import qualified, told
+
+
+class SchedulerMisuse(Rule):
+    """A scheduler is stepped before its optimizer, never stepped, or built anew on each pass.
+
+    ## Why it matters
+    A scheduler changes the rate only when it is stepped. Stepped first, it skips the first value of the schedule
+    and runs one ahead from then on. Never stepped, or rebuilt each time, it leaves the rate at its first value,
+    which under a warm-up is close to zero.
+
+    ## Example
+    ```python
+    import torch
+
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, gamma=0.5)
+    for batch in torch.randn(3, 8, 4):
+        optimizer.zero_grad()
+        model(batch).sum().backward()
+        optimizer.step()
+    assert optimizer.param_groups[0]["lr"] < 0.1
+    ```
+
+    ## Use instead
+    ```python
+    import torch
+
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, gamma=0.5)
+    for batch in torch.randn(3, 8, 4):
+        optimizer.zero_grad()
+        model(batch).sum().backward()
+        optimizer.step()
+        scheduler.step()
+    assert optimizer.param_groups[0]["lr"] < 0.1
+    ```
+
+    ## Limits
+    The scheduler's construction must be in sight. A step that is given the epoch may come first. A scheduler that
+    is handed to other code, or kept on an object whose other methods may step it, counts as stepped.
+    """
+
+    code = "TL309"
+    name = "scheduler-misuse"
+    probe = ".scheduler_misuse_probe:SchedulerMisuseProbe"
+    plain_methods = False
+
+    def check(self, trace: Trace) -> Iterator[Report]:
+        for build in trace.of(BuildScheduler):
+            optimizers = set(candidates([build.optimizer]))
+            updates = [s for s in trace.of(Step) if s.optimizer in optimizers and s.guard & build.guard]
+            steps = [step for step in trace.of(SchedulerStep) if step.scheduler is build.scheduler]
+            if updates and (report := _rebuilt(trace, build, steps, updates) or _early(trace, steps, updates)):
+                yield report
+            elif updates and not steps and _is_forgotten(trace, build, updates):
+                cause = Note(build, "is never stepped", "build")
+                message = f"`{text(callee(build))}` is never stepped, so the learning rate keeps its first value"
+                story = told(Note(updates[-1], "always uses that rate", "optimizer step"), build)
+                yield Report(cause, message, "call its `step()` after the optimizer's", story)
+
+
+def _early(trace: Trace, steps: list[SchedulerStep], updates: list[Step]) -> Report | None:
+    if not steps or steps[0].has_argument or steps[0].by or steps[0].scheduler.cls is not None:
+        return None
+    first, update = steps[0], updates[0]
+    if update.time < first.time or first.loop is None or pass_of(update, first.loop.loop) is not first.loop:
+        return None
+    if (
+        option(first.scheduler, None, "last_epoch") is not None
+        and constant(option(first.scheduler, None, "last_epoch")) != -1
+    ):
+        return None
+    is_handed_over = any(
+        update.optimizer in exposed
+        for call, exposed in trace.training.exposures
+        if first.loop.loop.time < call.time < first.time
+    )
+    if is_handed_over or not (update.guard & first.scheduler.birth).implies(first.guard):
+        return None
+    cause = Note(first, "moves on to the second rate", "scheduler step")
+    message = f"`{text(first)}` comes before the optimizer's first step, so the schedule's first rate is skipped"
+    story = [cause, *told(Note(update, "never uses the first", "optimizer step"), first)]
+    return Report(cause, message, "step the scheduler after the optimizer", story)
+
+
+def _rebuilt(trace: Trace, build: BuildScheduler, steps: list[SchedulerStep], updates: list[Step]) -> Report | None:
+    current = build.loop
+    if (
+        current is None
+        or current.stands_for is Count.ONE
+        or not steps
+        or any(s.loop is not current or s.has_argument for s in steps)
+    ):
+        return None
+    optimizer, is_method_call = updates[0].optimizer, trace.kind == "method" and current.loop.outer is None
+    is_older = optimizer.time < current.loop.time or (
+        optimizer.owner is not None and optimizer.owner.time < current.loop.time
+    )
+    if not is_older or optimizer in current.members() or option(build.scheduler, None, "last_epoch") is not None:
+        return None
+    if not any(pass_of(update, current.loop) is current and update.guard.implies(build.guard) for update in updates):
+        return None
+    if (
+        len({route(step) for step in steps}) > 1
+        or _escapes(trace, build.scheduler)
+        or (is_method_call and trace.has_caller)
+    ):
+        return None
+    message, confidence = qualified(
+        f"`{text(callee(build))}` is built anew on each pass, so it never gets past its first step",
+        "the method is called for each epoch" if is_method_call else None,
+    )
+    cause = Note(build, "starts the schedule again", "build")
+    story = [cause, *told(Note(steps[0], "is its only step", "scheduler step"), build)]
+    return Report(cause, message, "build the scheduler once, before the loop", story, confidence)
+
+
+def _escapes(trace: Trace, scheduler: Obj) -> bool:
+    holders = trace.containment.ancestors(scheduler)
+    if any(
+        holder in exposed
+        for call, exposed in trace.training.exposures
+        if call.time > scheduler.time
+        for holder in holders
+    ):
+        return True
+    given = (
+        obj
+        for event in trace.between(Operation, scheduler.time)
+        if event.result.roles & {tables.SCHEDULER}
+        for value in event.arguments.values()
+        for obj in members(value)
+    )
+    loaded = any(extent(write.target) is scheduler for write in trace.of(Write) if write.name != "load_state_dict")
+    return loaded or scheduler in given or any(isinstance(reader, Return) for reader in trace.flow.readers(scheduler))
+
+
+def _is_forgotten(trace: Trace, build: BuildScheduler, updates: list[Step]) -> bool:
+    scheduler = build.scheduler
+    if not any(update.loop is not None and update.loop.loop.time > build.time for update in updates) or _escapes(
+        trace, scheduler
+    ):
+        return False
+    if scheduler.cls is not None or any(step.scheduler.origin is None for step in trace.of(SchedulerStep)):
+        return False
+    names = {str(store.slot) for store in trace.flow.stores(scheduler) if store.into in ("variable", "attribute")}
+    if trace.kind == "hooks":
+        return not file_mentions(updates[0], "lr_schedulers", "lr_scheduler_configs") and updates[0].by is None
+    holders = [holder for holder, _, _ in scheduler.holders]
+    if trace.kind != "script" and any(holder.cls is None or class_mentions(holder, *names) for holder in holders):
+        return False
+    return not any(
+        frame.pruned for update in updates for frame in update.frame.stack() if frame_mentions(frame, *names)
+    )

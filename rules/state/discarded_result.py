@@ -1,0 +1,152 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchlint.api import (
+    Computation,
+    Dict,
+    Discard,
+    Forward,
+    Located,
+    Move,
+    Note,
+    Obj,
+    Operation,
+    Report,
+    Rule,
+    Seq,
+    Trace,
+    candidates,
+    function_of,
+    is_call,
+    is_sure_tensor,
+    is_weight,
+    root,
+    runs_in_place,
+    tables,
+    text,
+)
+
+from ..wording import qualified
+
+FUNCTIONS = tables.DROPOUTS | {"normalize", "pad", "interpolate"}
+MOVES = frozenset({"to", "cuda", "cpu", "float", "half", "double", "long", "clone"})
+TENSOR_USES = tables.LOSSES | {"add", "sub", "mul", "truediv", "matmul", "cat", "eq", "view", "unsqueeze"}
+
+
+class DiscardedResult(Rule):
+    """The result of an out-of-place tensor operation is dropped.
+
+    ## Why it matters
+    `x.to(device)`, `x.masked_fill(...)` and `x.clamp(...)` return a new tensor and leave `x` as it was. As a
+    statement they do nothing. A module's `to()` does work in place, which makes the slip easy.
+
+    ## Example
+    ```python
+    import torch
+
+    scores = torch.randn(8, 4)
+    scores.clamp(min=0)
+    assert scores.min() >= 0
+    ```
+
+    ## Use instead
+    ```python
+    import torch
+
+    scores = torch.randn(8, 4)
+    scores = scores.clamp(min=0)
+    assert scores.min() >= 0
+    ```
+
+    ## Limits
+    The receiver must be known as a tensor, or the method must be one that only tensors have. A tensor that is not
+    used again, as in a timing loop, is left alone, and so is the top level of a notebook, where a value is shown.
+    """
+
+    code = "TL507"
+    name = "discarded-result"
+    probe = ".discarded_result_probe:DiscardedResultProbe"
+
+    def check(self, trace: Trace) -> Iterator[Report]:
+        for discard in trace.of(Discard):
+            if not is_call(discard) or (
+                discard.frame.function is None and discard.loop is None and discard.frame.module.path.suffix == ".ipynb"
+            ):
+                continue
+            dropped = [_dropped(trace, discard, result) for result in candidates([discard.value])]
+            tensor = dropped[0] if dropped and None not in dropped else None
+            if tensor is None or not trace.possible(discard.guard):
+                continue
+            later = _later_use(trace, tensor.receiver, discard)
+            if later is None:
+                continue
+            message, confidence = qualified(
+                f"the result of `{text(discard)}` is dropped, and the tensor stays as it was", tensor.condition
+            )
+            cause = Note(discard, "returns a new tensor", "discard")
+            story = [cause, Note(later, "gets the unchanged one", "use")]
+            yield Report(cause, message, "assign the result, or use the in-place method", story, confidence)
+
+
+class _Dropped(NamedTuple):
+    receiver: Obj
+    condition: str | None = None
+
+
+def _dropped(trace: Trace, discard: Discard, result: Obj) -> _Dropped | None:
+    origin = result.origin
+    if not isinstance(origin, Operation) or origin.node is not discard.node:
+        moves = [
+            m
+            for m in trace.between(Move, discard.time - 4, discard.time)
+            if m.module is result and m.node is discard.node
+        ]
+        return (
+            _Dropped(result, "it is on another device or of another type")
+            if moves and _is_used_as_tensor(trace, result)
+            else None
+        )
+    name, receiver = origin.name, next(candidates(origin.arguments.positional[:1]), None)
+    if (
+        receiver is None
+        or isinstance(receiver, Seq | Dict)
+        or "out" in origin.arguments.keywords
+        or runs_in_place(origin)
+    ):
+        return None
+    if (name not in tables.OUT_OF_PLACE_METHODS and name not in FUNCTIONS) or tables.MODULE in receiver.roles:
+        return None
+    if name in tables.DROPOUTS | {"relu"} and len(origin.arguments.positional) > (3 if name != "relu" else 1):
+        return None
+    if name in tables.TENSOR_ONLY_METHODS or name in FUNCTIONS or is_sure_tensor(receiver) or is_weight(receiver):
+        return None if name == "sort" and not is_sure_tensor(receiver) else _Dropped(receiver)
+    return _Dropped(receiver) if name in MOVES and _is_used_as_tensor(trace, receiver) else None
+
+
+def _is_used_as_tensor(trace: Trace, obj: Obj) -> bool:
+    """Batches of other libraries move in place, as modules do, but take no part in arithmetic or in a loss."""
+    if obj.roles & {tables.MODULE, tables.OPTIMIZER} or obj.cls is not None or obj.kind is not None:
+        return False
+    for reader in trace.flow.readers(obj):
+        if isinstance(reader, Computation) and obj in candidates(reader.arguments.positional):
+            if function_of(reader) in TENSOR_USES or (isinstance(reader, Forward) and reader.name in tables.LAYERS):
+                return True
+    return False
+
+
+def _later_use(trace: Trace, receiver: Obj, discard: Discard) -> Located | None:
+    tensor = root(receiver)
+    if is_weight(tensor):
+        return tensor
+    for reader in (*trace.flow.readers(receiver), *trace.flow.readers(tensor), *trace.flow.stores(tensor)):
+        is_dropped_too = (
+            any(other.node is reader.node for other in trace.of(Discard))
+            and isinstance(reader, Operation)
+            and reader.name != "print"
+        )
+        if reader.time > discard.time and reader.guard & discard.guard and not is_dropped_too:
+            return reader
+    is_shared = tensor.holders or (tensor.owner is not None and tensor.owner.cls is not None)
+    return tensor if is_shared else None

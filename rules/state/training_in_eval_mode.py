@@ -1,0 +1,162 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.api import (
+    ALWAYS,
+    NEVER,
+    Backward,
+    Call,
+    Computation,
+    Forward,
+    Guard,
+    Note,
+    Obj,
+    Report,
+    Rule,
+    SetMode,
+    Step,
+    Trace,
+    any_of,
+    from_train_mode,
+    grad_enabled,
+    in_one_pass,
+    seen_from,
+    subject,
+    text,
+)
+
+from ..wording import qualified, told
+from .mode_dependence import mode_dependent_run
+
+
+class TrainingInEvalMode(Rule):
+    """Training goes on after an evaluation has left the model in eval mode.
+
+    ## Why it matters
+    `eval()` stays in force until `train()`. After the first validation, dropout is off and batch norm's statistics
+    stand still for the rest of the run.
+
+    ## Example
+    ```python
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(0.5), torch.nn.Linear(8, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    x, y = torch.randn(8, 4), torch.randn(8, 1)
+    for epoch in range(2):
+        assert model.training
+        optimizer.zero_grad()
+        (model(x) - y).square().mean().backward()
+        optimizer.step()
+        model.eval()
+        with torch.no_grad():
+            print((model(x) - y).abs().mean())
+    ```
+
+    ## Use instead
+    ```python
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(0.5), torch.nn.Linear(8, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    x, y = torch.randn(8, 4), torch.randn(8, 1)
+    for epoch in range(2):
+        model.train()
+        assert model.training
+        optimizer.zero_grad()
+        (model(x) - y).square().mean().backward()
+        optimizer.step()
+        model.eval()
+        with torch.no_grad():
+            print((model(x) - y).abs().mean())
+    ```
+
+    ## Limits
+    An `eval()` that no evaluation follows is taken as meant, as for frozen batch norm. A model in sight must have a
+    layer that depends on the mode.
+    """
+
+    code = "TL504"
+    name = "training-in-eval-mode"
+    probe = ".training_in_eval_mode_probe:TrainingInEvalModeProbe"
+    plain_methods = False
+
+    def check(self, trace: Trace) -> Iterator[Report]:
+        if not any(not switch.training for switch in trace.of(SetMode)):
+            return
+        found: dict[SetMode, list[tuple[Computation, Backward, bool]]] = {}
+        for backward in trace.of(Backward):
+            step = next((s for s in trace.between(Step, backward.time) if s.guard & backward.guard), None)
+            for node in trace.graph.nodes(backward) if step is not None and backward.accumulates else ():
+                run = mode_dependent_run(node.event)
+                switch = _left_in_eval(trace, run.module, node.event, node.guard) if run is not None else None
+                if run is not None and switch is not None and step is not None and _trains(trace, step, switch.module):
+                    found.setdefault(switch, []).append((node.event, backward, run.is_sure))
+        evaluations = {switch: _evaluation(trace, switch, uses[0][0]) for switch, uses in found.items()}
+        # A model that is trained in eval mode with no evaluation in between is kept so on purpose.
+        deliberate = {switch.module for switch, evaluation in evaluations.items() if evaluation is None}
+        for switch, uses in found.items():
+            if switch.module not in deliberate:
+                yield _report(switch, *max(uses, key=lambda use: use[2]))
+
+
+def _left_in_eval(trace: Trace, module: Obj, forward: Computation, guard: Guard) -> SetMode | None:
+    switches = trace.switches.before(module, forward)
+    for position, switch in reversed(list(enumerate(switches))):
+        path = from_train_mode(guard & switch.guard)
+        if not path or from_train_mode(switch.training) & path:
+            continue
+        if switch.training is not NEVER and len(switches) > position + 1:
+            return None
+        restored = any_of(later.guard & later.training for later in switches[position + 1 :])
+        undone = from_train_mode(restored) | trace.switches.unseen(module, switch.time, forward.time)
+        return switch if not undone & path and trace.possible(path) and not switch.guard.selective else None
+    return None
+
+
+def _trains(trace: Trace, step: Step, model: Obj) -> bool:
+    steps = [s for s in trace.of(Step) if s.loop is step.loop]
+    return any(trace.training.updates(one, (ALWAYS, model))[0] for one in steps)
+
+
+def _evaluation(trace: Trace, switch: SetMode, forward: Computation) -> Computation | None:
+    """A call of the model, between the switch and the training pass, that is not backpropagated into a step."""
+    trained = {node.event for b in trace.of(Backward) if b.accumulates for node in trace.graph.nodes(b)}
+    for event in trace.between(Computation, switch.time, forward.time):
+        module = (
+            event.module
+            if isinstance(event, Forward)
+            else (event.receiver or event.callee)
+            if isinstance(event, Call)
+            else None
+        )
+        if (
+            module is not None
+            and event not in trained
+            and event.guard & switch.guard
+            and trace.containment.within(module, switch.module)
+        ):
+            if (
+                not grad_enabled(event) & event.guard
+                or not in_one_pass(event, forward)
+                or event.loop is not forward.loop
+                or seen_from(event, forward).node is not event.node
+            ):
+                return event
+    return None
+
+
+def _report(switch: SetMode, forward: Computation, backward: Backward, is_sure: bool) -> Report:
+    message, confidence = qualified(
+        f"`{text(subject(switch))}` is still in eval mode when training goes on",
+        None if is_sure else "it has dropout or batch norm",
+    )
+    cause = Note(switch, "stays in force", "eval")
+    story = [
+        *told(cause, backward),
+        Note(seen_from(forward, backward), "is a training pass in eval mode", "call"),
+        Note(forward, "runs in eval mode", "forward"),
+        Note(backward, "trains on it", "backward"),
+    ]
+    return Report(cause, message, "call `train()` after the evaluation", story, confidence)

@@ -1,0 +1,138 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.api import (
+    Call,
+    Dict,
+    Note,
+    Obj,
+    Report,
+    Rule,
+    Seq,
+    Store,
+    Trace,
+    candidates,
+    constant,
+    depends_on_mode,
+    has_weights,
+    is_built_here,
+    layers_in,
+    members,
+    only,
+    option,
+    route,
+    self_of,
+    subject,
+    tables,
+    text,
+)
+
+from ..wording import told
+
+REGISTERING = frozenset(
+    "ModuleList ModuleDict ParameterList ParameterDict Sequential add_module register_parameter setattr parameters".split()
+)
+
+
+class UnregisteredModule(Rule):
+    """Layers or parameters are reachable only through a plain list, tuple or dict on a module.
+
+    ## Why it matters
+    A module registers only what is assigned to it directly. Layers in a plain container are missing from
+    `parameters()` and `state_dict()`, and `to()` and `eval()` pass them by. They run, and are never trained or
+    saved.
+
+    ## Example
+    ```python
+    import torch
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = [torch.nn.Linear(4, 4) for _ in range(3)]
+
+
+    assert len(list(Net().parameters())) == 6
+    ```
+
+    ## Use instead
+    ```python
+    import torch
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = torch.nn.ModuleList(torch.nn.Linear(4, 4) for _ in range(3))
+
+
+    assert len(list(Net().parameters())) == 6
+    ```
+
+    ## Limits
+    A container that holds a model made elsewhere, or just one, is taken as hiding it on purpose. It is silent where
+    the class collects the parameters itself, or an optimizer is given them.
+    """
+
+    code = "TL502"
+    name = "unregistered-module"
+    probe = ".unregistered_module_probe:UnregisteredModuleProbe"
+
+    def check(self, trace: Trace) -> Iterator[Report]:
+        for store in trace.of(Store):
+            module, container = store.holder, only(store.value)
+            if store.into != "attribute" or module is None or tables.MODULE not in module.roles or module.cls is None:
+                continue
+            if not isinstance(container, Seq | Dict) or _is_managed(trace, module, container, str(store.slot)):
+                continue
+            layers = [layer for layer in members(container) if _matters(layer) and _is_built_by(module, layer)]
+            registered = {route(layer) for layer in layers if layer.holders or trace.training.is_optimized(layer)}
+            lost = [layer for layer in layers if route(layer) not in registered and not _escapes(trace, layer)]
+            if lost and not _hides_one_model(container, lost[0]):
+                cause = Note(store, "is a plain container", "container")
+                effect = "are never trained or saved" if has_weights(lost[0]) else "ignore `eval()`"
+                message = f"the layers in `{text(subject(store))}` are not registered, and {effect}"
+                wrapper = ("Parameter" if tables.PARAMETER in lost[0].roles else "Module") + (
+                    "Dict" if isinstance(container, Dict) else "List"
+                )
+                story = told(Note(lost[0], "is held by nothing else", "layer"), store)
+                yield Report(cause, message, f"use `nn.{wrapper}`", [cause, *story])
+
+
+def _matters(layer: Obj) -> bool:
+    if not is_built_here(layer) or (
+        layer.origin is not None
+        and layer.origin.name == "Parameter"
+        and constant(option(layer, 1, "requires_grad")) is False
+    ):
+        return False
+    return has_weights(layer) or any(map(depends_on_mode, layers_in(layer)))
+
+
+def _is_built_by(module: Obj, layer: Obj) -> bool:
+    return any(self_of(frame) is module for frame in layer.frame.stack())
+
+
+def _escapes(trace: Trace, obj: Obj) -> bool:
+    """Code out of sight may register it."""
+    return any(isinstance(reader, Call) and obj in candidates(reader.operands) for reader in trace.flow.readers(obj))
+
+
+def _is_managed(trace: Trace, module: Obj, container: Seq | Dict, name: str) -> bool:
+    methods = module.cls.methods if module.cls is not None else {}
+    if _escapes(trace, container) or not methods.keys().isdisjoint({"parameters", "named_parameters", "__setattr__"}):
+        return True
+    ran = {frame.name for event in trace.of(Store) for frame in event.frame.stack() if self_of(frame) is module}
+    return any(
+        name in method.summary.self_reads and method.summary.names & REGISTERING and other not in ran - {"forward"}
+        for other, method in methods.items()
+    )
+
+
+def _hides_one_model(container: Seq | Dict, layer: Obj) -> bool:
+    return (
+        layer.cls is not None
+        and isinstance(container, Seq)
+        and len(container.exact(container.birth) or ()) == 1
+        and layer.loop is container.loop
+    )

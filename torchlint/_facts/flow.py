@@ -1,0 +1,64 @@
+"""Dataflow in the forward direction: what becomes of a value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+from torchlint._engine.events import Call, Computation, Event, Read, Store
+from torchlint._engine.values import Obj, candidates
+from torchlint._facts.timeline import Timeline
+from torchlint._models.events import Write
+from torchlint._models.tensors import View, root
+
+MAX_FOLLOWED = 400
+
+
+class Flow:
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+
+    def readers(self, obj: Obj) -> list[Read]:
+        """The events that are given `obj` or call it, in order. Taking a view of it counts."""
+        return self._readers.get(obj, [])
+
+    def stores(self, obj: Obj) -> list[Store]:
+        """Where it is put in a variable, an attribute or a container."""
+        return self._stores.get(obj, [])
+
+    def downstream(self, start: Obj, through: Callable[[Computation], bool] = lambda _: True) -> Iterator[Event]:
+        """The events that read or keep `start`, or anything computed from it, with or without a graph."""
+        seen, pending = {start}, [start]
+        while pending and len(seen) < MAX_FOLLOWED:
+            obj = pending.pop()
+            made = [part for part in obj.attrs.values() if isinstance(part, Obj) and part.owner is obj]
+            yield from self.stores(obj)
+            for reader in self.readers(obj):
+                yield reader
+                if isinstance(reader, Computation) and through(reader):
+                    made.append(reader.result)
+                elif isinstance(reader, Write):
+                    made.append(root(reader.target))
+            pending += [new for new in dict.fromkeys(made) if new not in seen]
+            seen.update(made)
+
+    @cached_property
+    def _readers(self) -> dict[Obj, list[Read]]:
+        found: dict[Obj, list[Read]] = {}
+        for event in self._timeline.of(Read):
+            read = [*candidates(event.operands)]
+            if isinstance(event, Call):
+                read += filter(None, (event.receiver, event.callee))
+            elif isinstance(event, Computation) and isinstance(event.result, View):
+                read.append(event.result.base)
+            for obj in dict.fromkeys(read):
+                found.setdefault(obj, []).append(event)
+        return found
+
+    @cached_property
+    def _stores(self) -> dict[Obj, list[Store]]:
+        found: dict[Obj, list[Store]] = {}
+        for store in self._timeline.of(Store):
+            for obj in candidates(store.contents):
+                found.setdefault(obj, []).append(store)
+        return found

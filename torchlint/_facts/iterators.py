@@ -1,0 +1,60 @@
+"""One-shot iterators: generators, `filter`, `map`, `chain` and `parameters()`, and where they are used up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchlint._engine.events import Call, Event, Iterate, Operation
+from torchlint._engine.guards import Guard
+from torchlint._engine.values import Value, is_one_shot, options
+from torchlint._facts.timeline import Timeline
+from torchlint._models.tables import OPTIMIZER
+
+
+class Reuse(NamedTuple):
+    """An iterator that `first` has used up is given to `second`."""
+
+    iterator: Value
+    first: Event
+    second: Event
+
+
+def reused_iterators(timeline: Timeline) -> Iterator[Reuse]:
+    used_up: dict[Value, list[tuple[Guard, Event]]] = {}
+    for event, when, iterator in _consumptions(timeline):
+        earlier = used_up.setdefault(iterator, [])
+        for guard, first in earlier:
+            is_one_visit = first.node is event.node and first.frame is event.frame and first.loop is event.loop
+            if not is_one_visit and timeline.possible(guard & when):
+                yield Reuse(iterator, first, event)
+                break
+        if not _may_stop_early(timeline, event):
+            earlier.append((when, event))
+
+
+def _consumptions(timeline: Timeline) -> list[tuple[Event, Guard, Value]]:
+    given: list[tuple[Event, Value]] = [(event, event.iterable) for event in timeline.of(Iterate)]
+    factories = (call for call in timeline.of(Call) if OPTIMIZER in call.result.roles)
+    given += [(call, value) for call in factories for value in call.arguments.values()]
+    return [
+        (event, when, iterator)
+        for event, value in sorted(given, key=lambda pair: pair[0].time)
+        for when, iterator in options(value, event.guard)
+        if is_one_shot(iterator)
+    ]
+
+
+def _may_stop_early(timeline: Timeline, event: Event) -> bool:
+    if not isinstance(event, Iterate):
+        return False
+    if event.may_stop:
+        return True
+    # `zip` ends with its shortest column, which is how code takes a few members at a time.
+    zips = (later for later in timeline.between(Operation, event.time, event.time + 30) if later.name == "zip")
+    return any(
+        zipped.node is event.node
+        and not all(is_one_shot(column) for value in zipped.arguments.positional for _, column in options(value))
+        and not any(column is event.iterable for column in zipped.arguments.positional[:1])
+        for zipped in zips
+    )

@@ -1,0 +1,69 @@
+"""What a module is made of, as far as its construction or its class shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint._engine.containers import flatten
+from torchlint._engine.events import Operation
+from torchlint._engine.values import Obj, Value, candidates, constant
+from torchlint._facts.places import class_mentions
+from torchlint._models import tables
+from torchlint._models.modules import MEMBERS, kinds, option
+from torchlint._models.tables import MODULE, PARAMETER
+
+_WEIGHTED_NAMES = (*(kind.rpartition(".")[2] for kind in tables.LAYERS), "Parameter")
+
+
+def members(value: Value) -> list[Obj]:
+    """The objects in a value, with containers unpacked as they stand at the end of the trace."""
+    return [*candidates(flatten([value]))]
+
+
+def layers_in(module: Obj) -> Iterator[Obj]:
+    """A module, and the modules and parameters that it was seen to hold at any depth."""
+    seen, pending = {module}, [module]
+    while pending:
+        current = pending.pop()
+        yield current
+        held = (value for slot, value in current.attrs.items() if isinstance(slot, str))
+        listed = members(current.attrs[MEMBERS]) if MEMBERS in current.attrs else []
+        for member in (*candidates(held), *listed):
+            if member not in seen and member.roles & {MODULE, PARAMETER}:
+                seen.add(member)
+                pending.append(member)
+
+
+def is_built_here(obj: Obj) -> bool:
+    """Whether it is a module or a parameter that the code in sight constructs."""
+    made = isinstance(obj.origin, Operation) and (obj.kind or obj.cls or obj.origin.name == "Parameter")
+    return bool(made and obj.roles & {MODULE, PARAMETER})
+
+
+def _is_weighted(layer: Obj) -> bool:
+    if PARAMETER in layer.roles:
+        return layer.origin is not None
+    if kinds(layer).isdisjoint(tables.LAYERS):
+        return class_mentions(layer, *_WEIGHTED_NAMES)
+    affine = option(layer, None, "affine") or option(layer, None, "elementwise_affine")
+    if affine is None and layer.kind in ("torch.nn.LayerNorm", "torch.nn.RMSNorm"):
+        affine = option(layer, 2, "")
+    return affine is None or constant(affine) is True
+
+
+def has_weights(module: Obj) -> bool:
+    return any(map(_is_weighted, layers_in(module)))
+
+
+def depends_on_mode(layer: Obj) -> bool:
+    """Whether one of torch's layers computes something else in train mode than in eval mode."""
+    for kind in kinds(layer):
+        if kind in tables.BATCH_NORMS:
+            return constant(option(layer, 4, "track_running_stats"), True) is not False
+        if kind in tables.DROPOUT_RATES:
+            position, name, default = tables.DROPOUT_RATES[kind]
+            rate = option(layer, position, name)
+            return bool(default if rate is None else constant(rate, True))
+        if kind in ("torch.nn.TransformerEncoder", "torch.nn.TransformerDecoder") and layer.origin is not None:
+            return any(map(depends_on_mode, candidates(layer.origin.arguments.values())))
+    return False

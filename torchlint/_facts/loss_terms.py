@@ -1,0 +1,209 @@
+"""Gradient flow for each term of a loss: which terms reach no weight, and where they were cut from the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from torchlint._engine.events import Call, Computation, Operation, passes
+from torchlint._engine.guards import NEVER, Guard
+from torchlint._engine.values import Const, Counter, Dict, Obj, Seq, Value, candidates, objects, only
+from torchlint._facts.graph import function_of, is_differentiable, is_index, weights_used
+from torchlint._facts.modes import grad_enabled
+from torchlint._models import tables
+from torchlint._models.events import Backward, Forward, Write
+from torchlint._models.tables import LEAF, MODULE
+from torchlint._models.tensors import View, is_weight, root
+
+if TYPE_CHECKING:
+    from torchlint._facts.trace import Trace
+
+SUMS = frozenset({"add", "sub", "neg"})
+SCALINGS = frozenset({"mul", "truediv", "div", "scale"})
+AGGREGATES = frozenset({"sum", "mean", "stack", "cat"})
+DETACHES = frozenset({"detach", "data"})
+MAX_VISITED = 300
+
+
+class Cut(NamedTuple):
+    """`term` of a loss has no graph, because of `event`. `is_whole` if no other term has one."""
+
+    term: Obj
+    event: Computation
+    is_whole: bool
+    under_no_grad: bool
+
+
+def severed_terms(trace: Trace, backward: Backward) -> Iterator[Cut]:
+    search = _Search(trace, backward)
+    terms = [*dict.fromkeys(term for loss in candidates(backward.operands) for term in search.terms(loss, False))]
+    cuts = {term: search.cuts(term) for term, _ in terms}
+    is_whole = all(found is not None for found in cuts.values()) and not any(scaled for _, scaled in terms)
+    for term, scaled in terms:
+        for event in cuts[term] or ():
+            under_no_grad = not grad_enabled(event) & backward.guard
+            if event.name in DETACHES and not is_whole and (scaled or search.is_also_live(event)):
+                continue
+            if search.carried_a_graph(event, under_no_grad, is_whole):
+                yield Cut(term, event, is_whole, under_no_grad)
+                break
+
+
+class _Search:
+    def __init__(self, trace: Trace, backward: Backward) -> None:
+        self._trace, self._backward, self._guard = trace, backward, backward.guard
+        self._visited = 0
+        self._written = {root(write.target) for write in trace.of(Write) if write.operands and write.name != "add_"}
+
+    def _given(self, values: list[Value] | tuple[Value, ...], guard: Guard) -> list[Obj]:
+        return [obj for _, obj in objects(tuple(values), guard & self._guard) if not isinstance(obj, Seq | Dict)]
+
+    def terms(self, loss: Obj, scaled: bool) -> Iterator[tuple[Obj, bool]]:
+        """What is added up, each with whether it is multiplied by something that is out of sight."""
+        origin = loss.origin
+        self._visited += 1
+        if isinstance(origin, Operation) and grad_enabled(origin) & self._guard and self._visited < MAX_VISITED:
+            given = self._given(origin.operands, origin.guard)
+            if origin.name in SUMS or (origin.name in AGGREGATES and _gathers_terms(origin)):
+                for term in given:
+                    yield from self.terms(term, scaled)
+                return
+            factors = [factor for factor in given if not _is_setting(factor)]
+            is_one_value = (
+                sum(not isinstance(only(v), Const) for v in origin.arguments.positional) - (len(given) - len(factors))
+                == 1
+            )
+            if origin.name in SCALINGS and factors and is_one_value:
+                unseen = any(
+                    factor.origin is None and not isinstance(factor, Counter) for factor in set(given) - set(factors)
+                )
+                for factor in factors:
+                    yield from self.terms(factor, scaled or (unseen and origin.name == "mul"))
+                return
+        yield loss, scaled
+
+    def cuts(self, term: Obj) -> list[Computation] | None:
+        """Where the ways back from a term end, or None if one of them may reach something that is trained."""
+        found: list[Computation] = []
+        seen, pending = {term}, [term]
+        while pending:
+            obj = pending.pop()
+            origin = obj.origin
+            if len(seen) > MAX_VISITED or self._may_be_trained(obj) or root(obj) in self._written:
+                return None
+            if is_index(obj) and (whole := obj.base if isinstance(obj, View) else obj.owner) and whole.origin:
+                found.append(whole.origin)
+                continue
+            if origin is None:
+                if obj.name in tables.METADATA_ATTRIBUTES or isinstance(obj, Counter) or self._is_data(obj):
+                    continue
+                if obj.owner is None or obj.owner.origin is None or obj.owner.cls is not None:
+                    return None
+                inputs = [obj.owner]
+            elif _cuts(origin) or not grad_enabled(origin) & origin.guard & self._guard:
+                found.append(origin)
+                continue
+            elif isinstance(origin, Call) or any(self._is_live(origin)):
+                return None
+            elif isinstance(obj, View):
+                inputs = [obj.base]
+            elif function_of(origin) in tables.LOSSES:
+                targets = self._given(origin.arguments.positional[1:], origin.guard)
+                inputs = [o for o in self._given(origin.operands, origin.guard) if o not in targets or root(o).origin]
+            else:
+                inputs = self._given(origin.operands, origin.guard)
+            pending += [source for source in inputs if source not in seen]
+            seen.update(inputs)
+        return sorted(found, key=lambda event: -event.time)
+
+    def _is_live(self, origin: Computation) -> Iterator[bool]:
+        for use in weights_used(origin):
+            yield not use.is_tensor or self._may_be_trained(use.weights)
+
+    def _may_be_trained(self, obj: Obj) -> bool:
+        """A tensor that is only told to need a gradient, so that backward stops raising, is not."""
+        if MODULE in obj.roles:
+            return True
+        if LEAF in obj.roles and obj.origin is not None:
+            escapes = any(isinstance(reader, Call) for reader in self._trace.flow.readers(obj))
+            return (
+                escapes or ("part", "grad") in obj.attrs or self._trace.training.is_optimized(obj) or bool(obj.holders)
+            )
+        return not isinstance(obj, View) and is_weight(obj)
+
+    def _is_data(self, obj: Obj) -> bool:
+        """Whether it is, or is part of, what a loop around the backward pass takes from its iterable."""
+        batches = {member for current in passes(self._backward.loop) for member in current.members()}
+        holder: Obj | None = obj
+        while holder is not None and holder not in batches:
+            holder = holder.owner
+        return holder is not None and holder.cls is None
+
+    def is_also_live(self, event: Computation) -> bool:
+        """`x - x.detach()` and the like shape a gradient on purpose."""
+        live = {node.event for node in self._trace.graph.nodes(self._backward)}
+        return any(root(tensor).origin in live for tensor in candidates(event.arguments.positional[:1]))
+
+    def carried_a_graph(self, event: Computation, under_no_grad: bool, is_whole: bool) -> bool:
+        """Whether what went into a cut came from weights that are trained here."""
+        trace, seen, pending = self._trace, {event}, [event]
+        live = {use.event for use in trace.graph.uses(self._backward)}
+        while pending and len(seen) < MAX_VISITED:
+            current = pending.pop()
+            if current is not event and current in live:
+                return True
+            if not isinstance(current, Operation) or current is event or is_differentiable(current):
+                for use in weights_used(current, self._guard):
+                    if trace.training.trainable(use) is not NEVER and (is_whole or self._is_stepped(use.weights)):
+                        return True
+            inputs = [*candidates((*current.operands, *current.arguments.positional[:1]))]
+            origins = {_origin(source) for source in inputs}
+            pending += [o for o in origins if o is not None and o not in seen and self._is_recent(o)]
+            seen.update(o for o in origins if o is not None)
+        return False
+
+    def _is_recent(self, origin: Computation) -> bool:
+        """What was computed before the previous backward pass is a constant on purpose."""
+        earlier = self._trace.between(Backward, origin.time, self._backward.time)
+        return not any(other.accumulates and other.guard & self._guard for other in earlier)
+
+    def _is_stepped(self, weights: Obj) -> bool:
+        trace = self._trace
+        return any(trace.containment.may_overlap(weights, use.weights) for use in trace.graph.uses(self._backward)) or (
+            trace.training.is_optimized(weights)
+        )
+
+
+def _origin(obj: Obj) -> Computation | None:
+    while obj.origin is None and obj.owner is not None and obj.name not in tables.METADATA_ATTRIBUTES:
+        obj = obj.owner
+    return obj.origin
+
+
+def _cuts(origin: Computation) -> bool:
+    if isinstance(origin.result, View):
+        return origin.name in tables.DETACHING and origin.name != "Variable"
+    return isinstance(origin, Operation) and not is_differentiable(origin)
+
+
+def _gathers_terms(origin: Computation) -> bool:
+    """`sum(losses)` and `stack(losses).mean()` add terms up. The mean of one tensor is a term of its own."""
+    first = next(candidates(origin.arguments.positional[:1]), None)
+    if isinstance(first, Seq):
+        return True
+    return first is not None and first.origin is not None and first.origin.name == "stack"
+
+
+def _is_setting(factor: Obj) -> bool:
+    """Whether a factor is a plain number or an option, and no result of a model."""
+    if isinstance(factor, Counter):
+        return True
+    if factor.origin is None:
+        return (
+            not is_weight(factor)
+            and not isinstance(_origin(factor), Forward)
+            and (_origin(factor) is None or factor.name is not None)
+        )
+    if isinstance(factor.origin, Operation) and not isinstance(factor, View):
+        return all(_is_setting(source) for source in candidates(factor.origin.operands)) and LEAF not in factor.roles
+    return False

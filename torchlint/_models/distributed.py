@@ -1,0 +1,74 @@
+"""`torch.distributed`: ranks, collective calls, worker processes, and the loaders that shard data."""
+
+from __future__ import annotations
+
+from torchlint._engine.containers import flatten
+from torchlint._engine.events import Operation
+from torchlint._engine.machine import Machine
+from torchlint._engine.values import NONE, Arguments, Obj, Value, constant, objects
+from torchlint._models import tables
+from torchlint._models.events import Collective
+from torchlint._models.tables import DATA_LOADER, DISTRIBUTED_SAMPLER, MAIN_PROCESS, RANK
+from torchlint._syntax import ir
+
+#: The attributes through which accelerate, Fabric and Lightning tell a process who it is.
+IDENTITIES = {
+    **dict.fromkeys(("is_main_process", "is_local_main_process", "is_global_zero"), MAIN_PROCESS),
+    **dict.fromkeys(("process_index", "local_process_index", "global_rank"), RANK),
+}
+#: Where the sampler, and the other arguments that become attributes, stand.
+LOADER_ARGUMENTS = {
+    DATA_LOADER: {"dataset": 0, "sampler": 3, "batch_sampler": 4},
+    "torch.utils.data.BatchSampler": {"sampler": 0},
+    DISTRIBUTED_SAMPLER: {"dataset": 0},
+}
+#: Where `group` stands, for the calls that are often given it by position.
+GROUP_POSITIONS = {"barrier": 0, "all_reduce": 2, "all_gather": 2, "broadcast": 2, "reduce": 3}
+
+
+class Distributed:
+    def __init__(self, machine: Machine) -> None:
+        self.m = machine
+
+    def call(self, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
+        m = self.m
+        package, _, short = name.rpartition(".")
+        if name in LOADER_ARGUMENTS:
+            built = m.compute(Operation((), name, arguments), node, Obj(name))
+            for attribute, position in LOADER_ARGUMENTS[name].items():
+                if (given := arguments.get(position, attribute)) is not None:
+                    built.attrs[attribute] = given
+            return built
+        if name == "torch.multiprocessing.spawn":
+            return self._spawn(arguments, node)
+        if package != "torch.distributed":
+            return None
+        if short == "get_rank":
+            rank = m.compute(Operation((), short, arguments), node)
+            rank.add_role(RANK)
+            return rank
+        if short == "init_process_group":
+            for _, rank in objects(arguments.keywords.get("rank")):
+                rank.add_role(RANK)
+        group = arguments.get(GROUP_POSITIONS.get(short), "group") or NONE
+        if short in tables.COLLECTIVES and constant(group, ...) is None:
+            return m.compute(Collective(flatten(arguments.values()), short, arguments), node)
+        return None
+
+    def _spawn(self, arguments: Arguments, node: ir.Node) -> Value | None:
+        m, worker = self.m, arguments.get(0, "fn")
+        given = arguments.get(1, "args")
+        rest = [] if given is None else m.containers.exact(given)
+        if worker is None or rest is None:
+            return None
+        rank = m.unknown(node)
+        rank.add_role(RANK)
+        m.calls.call(worker, Arguments([rank, *rest]), node)
+        return m.unknown(node)
+
+    def attribute(self, obj: Obj, name: str, node: ir.Node) -> Value | None:
+        if name not in IDENTITIES:
+            return None
+        identity = self.m.part(obj, name, node)
+        identity.add_role(IDENTITIES[name])
+        return identity
