@@ -20,7 +20,7 @@ from torchlint._output import FORMATS, display_path, printable
 from torchlint._registry import UsageError, find_rule, load_rules, select_rules
 
 if TYPE_CHECKING:
-    from torchlint._linter import Outcome
+    from torchlint._outcome import Outcome
 
 FINDINGS, ERROR, INTERRUPTED = 1, 2, 130
 DEVICES = ("cpu", "cuda")

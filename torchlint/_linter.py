@@ -7,44 +7,55 @@ an imported helper is reported at the call, unless the helper's own file shows t
 from __future__ import annotations
 
 import gc
-import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from torchlint._deep_stack import with_deep_stack
+from torchlint._engine.guards import TooComplex
 from torchlint._engine.machine import Machine
 from torchlint._engine.project import Project, ProjectModule
 from torchlint._engine.roots import Roots, Run
 from torchlint._facts.places import Located, call_chain, site
 from torchlint._facts.trace import Trace
-from torchlint._finding import MAX_RELATED, Confidence, Finding, Label
+from torchlint._finding import MAX_RELATED, Anchor, Confidence, Finding, Fix, Label
+from torchlint._fixing.code import Unfixable
+from torchlint._input_rules import LimitExceeded, UnreadableSource
 from torchlint._models.library import TorchLibrary
-from torchlint._registry import UnreadableSource
+from torchlint._outcome import Effort, Failure, Outcome
 from torchlint._rule import Report, Rule
-from torchlint._suppression import SKIP_FILE, silences
-from torchlint._verify.claims import claim_of
-
-RECURSION_LIMIT = 30_000
-STACK_BYTES = 255 * 1024 * 1024  # just under what Windows allows
+from torchlint._suppression import silences, skips_file
+from torchlint._syntax.problems import OverLimit
 
 Site = tuple[ProjectModule, int]
-
-
-@dataclass
-class Outcome:
-    findings: list[Finding] = field(default_factory=list)
-    #: For each file whose check failed inside torchlint or a rule, the traceback.
-    internal_errors: dict[Path, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class _Candidate:
     finding: Finding
+    place: Site
     cause: Site
-    cause_label: Label
     sites: frozenset[Site]
+
+
+@dataclass
+class _Analysis:
+    candidates: dict[tuple[str, Site], _Candidate] = field(default_factory=dict)
+    #: The first traceback of each rule that raised.
+    crashes: dict[str, str] = field(default_factory=dict)
+    effort: Effort = field(default_factory=Effort)
+
+    @contextmanager
+    def guarding(self, rule: Rule) -> Iterator[None]:
+        try:
+            yield
+        except (TooComplex, RecursionError):
+            raise  # the engine gives the root up
+        except BaseException:  # a rule's `sys.exit` must not pass for a clean run
+            self.crashes.setdefault(f"{rule.code} ({rule.name})", traceback.format_exc())
 
 
 def lint(
@@ -53,99 +64,112 @@ def lint(
     min_confidence: Confidence = "likely",
     contents: Mapping[Path, str | bytes] | None = None,
     with_claims: bool = False,
+    *,
+    src: Sequence[Path] = (),
+    noqa: bool = True,
 ) -> Outcome:
     """Checks files by their absolute paths. `contents` stands in for what is on the disk."""
-    linter, outcome = _Linter(rules, with_claims), Outcome()
+    linter, outcome = _Linter(Project(src), rules, with_claims, noqa), Outcome()
     for path, content in (contents or {}).items():
         linter.project.module(path, content)
+    interrupted = threading.Event()
 
     def check_all() -> None:
         for path in paths:
+            if interrupted.is_set():
+                return
             try:
-                outcome.findings += linter.findings(linter.project.module(path))
-            except BaseException:  # a rule's `sys.exit` must not pass for a clean run
-                outcome.internal_errors[path] = traceback.format_exc()
+                linter.check(linter.project.module(path), outcome)
+            except BaseException:
+                outcome.failures.append(Failure(path, None, traceback.format_exc()))
             gc.collect(0)
 
-    _with_deep_stack(check_all)
+    try:
+        with_deep_stack(check_all)
+    finally:
+        interrupted.set()
     wanted = [f for f in outcome.findings if min_confidence == "likely" or f.confidence == "certain"]
     outcome.findings = sorted(wanted, key=lambda finding: finding.sort_key)
+    outcome.imported = linter.project.imported
     return outcome
 
 
-def _with_deep_stack(work: Callable[[], None]) -> None:
-    """Long sums and `elif` ladders nest deeply. The collector is held back, as it slows parsing by half."""
-    limit, size, collecting = sys.getrecursionlimit(), threading.stack_size(STACK_BYTES), gc.isenabled()
-    sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
-    gc.disable()
-    try:
-        thread = threading.Thread(target=work, daemon=True)
-        thread.start()
-        thread.join()
-    finally:
-        threading.stack_size(size)
-        sys.setrecursionlimit(limit)
-        if collecting:
-            gc.enable()
-
-
 def _label(located: Located, message: str) -> Label:
-    source = located.frame.module.source
-    start, end = source.span(located.node.id)
-    return Label(source.path, start, end, source.lines[start.row - 1], message)
+    return located.frame.module.source.label(located.node.id, message)
+
+
+def _fix(report: Report) -> Fix | None:
+    try:
+        fix = report.fix() if report.fix else None
+    except Unfixable:
+        return None
+    return fix if fix and fix.edits else None
 
 
 class _Linter:
-    def __init__(self, rules: Sequence[Rule], with_claims: bool = False) -> None:
-        self.project = Project()
-        self._rules = rules
-        self._with_claims = with_claims
-        self._candidates: dict[ProjectModule, list[_Candidate]] = {}
+    def __init__(self, project: Project, rules: Sequence[Rule], with_claims: bool, noqa: bool) -> None:
+        self.project = project
+        self._rules, self._with_claims, self._noqa = rules, with_claims, noqa
+        self._analyses: dict[ProjectModule, _Analysis] = {}
 
-    def findings(self, module: ProjectModule) -> list[Finding]:
-        source = module.source
-        if module.error is not None:
-            return self._unreadable(module)
-        if SKIP_FILE.search(source.text) and any(map(SKIP_FILE.search, source.comments.values())):
-            return []
+    def check(self, module: ProjectModule, outcome: Outcome) -> None:
+        if skips_file(module.source.text or module.source.remnant):
+            return
+        outcome.findings += self._problems(module)
+        analysis = self._analyse(module)
         kept: dict[object, Finding] = {}
-        for candidate in self._analyse(module):
-            finding = candidate.finding
-            if not self._belongs_elsewhere(candidate, module) and not self._is_suppressed(candidate, module):
-                kept.setdefault((finding.code, finding.label.start, finding.label.end), finding)
-        return list(kept.values())
+        for candidate in analysis.candidates.values():
+            finding, label = candidate.finding, candidate.finding.label
+            if not self._belongs_elsewhere(candidate, module) and not self._is_suppressed(candidate):
+                kept.setdefault((finding.code, label.cell, label.start, label.end), finding)
+        outcome.findings += kept.values()
+        outcome.failures += [Failure(module.path, rule, details) for rule, details in analysis.crashes.items()]
+        outcome.efforts[module.path] = analysis.effort
 
-    def _unreadable(self, module: ProjectModule) -> list[Finding]:
-        error, rule = module.error, UnreadableSource
-        if error is None or not any(isinstance(selected, rule) for selected in self._rules):
-            return []
-        label = Label(module.path, error.position, error.position, error.line, "")
-        return [Finding(rule.code, rule.name, str(error), "certain", label)]
+    def _problems(self, module: ProjectModule) -> Iterator[Finding]:
+        document = module.source.document
+        for problem in document.problems:
+            rule = LimitExceeded if isinstance(problem, OverLimit) else UnreadableSource
+            selected = any(isinstance(each, rule) for each in self._rules)
+            if selected and not silences(problem.line, rule.code, rule.name, only_if_named=True, noqa=self._noqa):
+                at, cell = problem.position, problem.cell
+                label = Label(module.path, at, at, problem.line, "", cell, document.file_row(cell, at.row))
+                anchor = Anchor("", " ".join(problem.line.split()))
+                yield Finding(rule.code, rule.name, str(problem), "certain", label, help=problem.help, anchor=anchor)
 
-    def _analyse(self, module: ProjectModule) -> list[_Candidate]:
-        if module not in self._candidates:
-            found: dict[tuple[str, Site], _Candidate] = {}
+    def _analyse(self, module: ProjectModule) -> _Analysis:
+        if module not in self._analyses:
+            analysis = _Analysis()
 
             def inspect(run: Run) -> None:
                 trace = Trace(run)
                 for rule in self._rules:
-                    for report in rule.check(trace) if rule.plain_methods or not run.is_plain else ():
-                        key = (rule.code, site(report.cause.at))
-                        known = found.get(key)
-                        better = known is None or (known.finding.confidence, report.confidence) == ("likely", "certain")
-                        if better and (candidate := self._candidate(rule, report, module)) is not None:
-                            found[key] = self._with_claim(candidate, rule, report, run)
+                    if rule.plain_methods or not run.is_plain:
+                        with analysis.guarding(rule):
+                            for report in rule.check(trace):
+                                self._consider(rule, report, run, module, analysis)
 
-            with_plain = any(rule.plain_methods for rule in self._rules)
-            Roots(Machine(self.project, module, TorchLibrary), inspect, with_plain).run()
-            self._candidates[module] = list(found.values())
-        return self._candidates[module]
+            machine = Machine(self.project, module, TorchLibrary)
+            roots = Roots(machine, inspect, any(rule.plain_methods for rule in self._rules))
+            roots.run()
+            analysis.effort = Effort(machine.budget.refusals, roots.abandoned)
+            self._analyses[module] = analysis
+        return self._analyses[module]
 
-    def _with_claim(self, candidate: _Candidate, rule: Rule, report: Report, run: Run) -> _Candidate:
-        if not self._with_claims:
-            return candidate
-        claim = claim_of(rule, report, run.kind == "script")
-        return replace(candidate, finding=replace(candidate.finding, claim=claim))
+    def _consider(self, rule: Rule, report: Report, run: Run, module: ProjectModule, analysis: _Analysis) -> None:
+        key = (rule.code, site(report.cause.at))
+        known = analysis.candidates.get(key)
+        better = known is None or (known.finding.confidence, report.confidence) == ("likely", "certain")
+        if not better or (candidate := self._candidate(rule, report, module)) is None:
+            return
+        finding = candidate.finding
+        if self._with_claims:
+            from torchlint._verify.claims import claim_of
+
+            finding = replace(finding, claim=claim_of(rule, report, run.kind == "script"))
+        with analysis.guarding(rule):  # a fix that raises must not cost the finding
+            finding = replace(finding, fix=_fix(report))
+        analysis.candidates[key] = replace(candidate, finding=finding)
 
     @staticmethod
     def _candidate(rule: Rule, report: Report, module: ProjectModule) -> _Candidate | None:
@@ -154,6 +178,8 @@ class _Linter:
         note, place = next(here, (None, None))
         if note is None or place is None:
             return None
+        if report.confidence not in ("certain", "likely"):
+            raise ValueError(f"a report's confidence must be 'certain' or 'likely', not {report.confidence!r}")
         direct = site(place) == site(note.at)
         label = _label(place, note.message if direct else "through this call")
         story = report.story if any(site(n.at) == site(report.cause.at) for n in report.story) else notes
@@ -170,24 +196,23 @@ class _Linter:
             label,
             (*related.values(),)[:MAX_RELATED],
             report.help,
+            anchor=module.source.anchor(place.node.id),
         )
-        cause = report.cause.at
-        return _Candidate(finding, site(cause), _label(cause, ""), frozenset(site(n.at) for n in notes))
+        return _Candidate(finding, site(place), site(report.cause.at), frozenset(site(n.at) for n in notes))
 
     def _belongs_elsewhere(self, candidate: _Candidate, module: ProjectModule) -> bool:
         helpers = {helper for helper, _ in candidate.sites if helper is not module}
         return any(
             own.finding.code == candidate.finding.code and own.cause == candidate.cause and own.cause[0] is not module
             for helper in helpers
-            for own in self._analyse(helper)
+            for own in self._analyse(helper).candidates.values()
         )
 
-    @staticmethod
-    def _is_suppressed(candidate: _Candidate, module: ProjectModule) -> bool:
-        finding = candidate.finding
-        spots = ((module, finding.label, False), (candidate.cause[0], candidate.cause_label, True))
-        return any(
-            silences(owner.source.comments.get(row, ""), finding.code, finding.name, only_if_named)
-            for owner, label, only_if_named in spots
-            for row in range(label.start.row, label.end.row + 1)
-        )
+    def _is_suppressed(self, candidate: _Candidate) -> bool:
+        code, name = candidate.finding.code, candidate.finding.name
+        for (module, node), only_if_named in ((candidate.place, False), (candidate.cause, True)):
+            start, end = module.source.span(node)
+            comments = (module.source.comments.get(row, "") for row in range(start.row, end.row + 1))
+            if any(silences(comment, code, name, only_if_named, self._noqa) for comment in comments):
+                return True
+        return False

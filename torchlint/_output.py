@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from torchlint._claim import Verification
-from torchlint._finding import Finding, Label, Position
+from torchlint._finding import Finding, Fix, Label, Position
 
 TAB_WIDTH = 4
 VERDICT_COLOURS = {"confirmed": "red", "conditional": "yellow", "refuted": "green"}
@@ -106,6 +106,20 @@ def _position(position: Position) -> dict[str, int]:
     return {"row": position.row, "column": position.column}
 
 
+def _fix(fix: Fix) -> dict[str, object]:
+    edits = [
+        {
+            "filename": str(edit.path),
+            "cell": edit.cell,
+            "content": edit.content,
+            "location": _position(edit.start),
+            "end_location": _position(edit.end),
+        }
+        for edit in fix.edits
+    ]
+    return {"applicability": "safe" if fix.safe else "unsafe", "message": fix.message, "edits": edits}
+
+
 def as_json(findings: Sequence[Finding]) -> str:
     records = [
         {
@@ -127,7 +141,7 @@ def as_json(findings: Sequence[Finding]) -> str:
                 for label in finding.related
             ],
             "help": finding.help,
-            "fix": None,
+            "fix": _fix(finding.fix) if finding.fix else None,
             **({"verification": list(map(asdict, finding.verification))} if finding.verification else {}),
         }
         for finding in findings

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from importlib.metadata import EntryPoint, entry_points
 
+from torchlint._input_rules import InputRule, LimitExceeded, UnreadableSource
 from torchlint._rule import Rule
 
 ENTRY_POINT_GROUP = "torchlint.rules"
@@ -18,22 +19,10 @@ class UsageError(Exception):
     """The user asked for something that cannot be done."""
 
 
-class UnreadableSource(Rule):
-    """A file cannot be read, decoded or parsed.
-
-    ## Why it matters
-    Nothing in the file was checked. The message gives the cause, and the other files are checked as usual.
-    """
-
-    code = "TL901"
-    name = "unreadable-source"
-    plain_methods = False
-
-
 def load_rules() -> list[Rule]:
     """A pack is a module with a `RULES` list of `Rule` subclasses."""
-    rules: list[Rule] = [UnreadableSource()]
-    owners = dict.fromkeys((UnreadableSource.code, UnreadableSource.name), "torchlint")
+    rules: list[Rule] = [UnreadableSource(), LimitExceeded()]
+    owners = {word: "torchlint" for rule in rules for word in (rule.code, rule.name)}
     # Ours come first, so that a clash is laid at the other pack's door.
     for pack in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda pack: (pack.name != "torchlint", pack.name)):
         for rule in _load_pack(pack):
@@ -93,7 +82,7 @@ def select_rules(
     chosen = []
     for rule in rules:
         # A file that was not checked is reported whichever rules were asked for.
-        verdicts = [(-1, not ((select is None and rule.default) or isinstance(rule, UnreadableSource)))]
+        verdicts = [(-1, not ((select is None and rule.default) or isinstance(rule, InputRule)))]
         for selector, wanted in votes:
             if matches(selector, rule.code, rule.name):
                 reach = len(rule.code) if selector == rule.name else 0 if selector.upper() == "ALL" else len(selector)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from torchlint._finding import Confidence
+from torchlint._finding import Confidence, Fix
 
 if TYPE_CHECKING:
     from torchlint._facts.places import Located
@@ -32,6 +32,8 @@ class Report:
     help: str
     story: Sequence[Note] = ()
     confidence: Confidence = "certain"
+    #: Builds the repair with `torchlint.fixes`, or returns None. It is called only for a report that is kept.
+    fix: Callable[[], Fix | None] | None = None
 
 
 class Rule:

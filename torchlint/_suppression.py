@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from torchlint._registry import matches
+from torchlint._syntax.scan import comments
 
 SKIP_FILE = re.compile(r"#\s*torchlint:\s*skip-file(?![\w-])")
 # The list ends at the first word that looks like neither a code nor a name, so that a reason may follow it.
@@ -14,9 +15,14 @@ NOQA = re.compile(
 IGNORE = re.compile(r"#\s*torchlint:\s*ignore(?![\w-])(?:\s*\[(?P<codes>[^\]]*))?")
 
 
-def silences(comment: str, code: str, name: str, only_if_named: bool) -> bool:
+def skips_file(text: str) -> bool:
+    """The text need not parse."""
+    return SKIP_FILE.search(text) is not None and any(map(SKIP_FILE.search, comments(text)))
+
+
+def silences(comment: str, code: str, name: str, only_if_named: bool, noqa: bool = True) -> bool:
     """With `only_if_named`, as at a cause in another file, a comment that lists no rules does not count."""
-    for match in (*NOQA.finditer(comment), *IGNORE.finditer(comment)):
+    for match in (*NOQA.finditer(comment if noqa else ""), *IGNORE.finditer(comment)):
         if match["codes"] is None:
             if not only_if_named:
                 return True

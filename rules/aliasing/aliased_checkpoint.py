@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import (
     ALWAYS,
@@ -26,6 +27,7 @@ from torchlint.api import (
     views,
 )
 
+from ..repairs.copies import copy_kept_model, copy_kept_value
 from ..wording import assumption, change_note, device_caveat, qualified, told
 from .best import is_best_so_far
 from .second_names import second_names, self_copies, stored_modules
@@ -109,7 +111,8 @@ def _state_dict_report(trace: Trace, stale: StaleAlias) -> Report:
         f"this state shares its tensors with `{owner}`, so {consequence}{remark}", condition, device
     )
     help_ = "keep a copy: `copy.deepcopy(...)` of the state dict, or `.clone()` of each tensor"
-    return Report(Note(stale.place, "shares storage with the weights"), message, help_, stale.story(), confidence)
+    cause = Note(stale.place, "shares storage with the weights")
+    return Report(cause, message, help_, stale.story(), confidence, partial(copy_kept_value, trace, stale))
 
 
 def _kept_models(trace: Trace) -> Iterator[Report]:
@@ -165,4 +168,5 @@ def _model_report(store: Store, change: Change, read: Event | None) -> Report:
     story += told(Note(read, "uses the last weights, not the kept ones", "read"), store) if read else []
     message = f"`{text(subject(store))}` keeps `{model}` itself, so it will have the last weights and not these"
     message, confidence = qualified(message, assumption(change) or (None if read else "it is used later"))
-    return Report(cause, message, f"keep a copy: `copy.deepcopy({model})`", story, confidence)
+    help_ = f"keep a copy: `copy.deepcopy({model})`"
+    return Report(cause, message, help_, story, confidence, partial(copy_kept_model, store))

@@ -1,9 +1,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import Gap, Note, Report, Rule, Trace, is_detached, root, subject, tables, text, views
 
+from ..repairs.copies import copy_kept_value
 from ..wording import assumption, device_caveat, qualified, weights_name
 from .stale import stale_aliases
 from .stale.kept import StaleAlias, from_state_dict
@@ -63,7 +65,8 @@ class AliasedSnapshot(Rule):
             if not from_state_dict(stale.alias):
                 remark, device = device_caveat(trace, stale.alias)
                 message, confidence = qualified(_consequence(stale) + remark, _condition(stale), device)
-                yield Report(Note(stale.place, "shares its storage"), message, _help(stale), stale.story(), confidence)
+                cause, fix = Note(stale.place, "shares its storage"), partial(copy_kept_value, trace, stale)
+                yield Report(cause, message, _help(stale), stale.story(), confidence, fix)
 
 
 def _condition(stale: StaleAlias) -> str | None:

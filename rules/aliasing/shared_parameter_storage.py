@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import (
     ALWAYS,
@@ -28,6 +29,7 @@ from torchlint.api import (
     views,
 )
 
+from ..repairs.sharing import separate_storage
 from ..wording import assumption, change_note, device_caveat, qualified, told
 from .two_models import one_model_with_two_names
 
@@ -120,9 +122,10 @@ def _report(
     story += told(Note(use, "sees the other's update", "read"), cause.at) if use else []
     remark, device = device_caveat(trace, view)
     message, confidence = qualified(f"`{text(share)}` {effect}{remark}", assumption(change) or condition, device)
+    fix = partial(separate_storage, share, cause.at)
     if _is_shallow_copy(share):
-        return Report(cause, message, "copy the model: `copy.deepcopy`", story, confidence)
-    return Report(cause, message, "copy the values: add `.clone()`, or write them with `copy_`", story, confidence)
+        return Report(cause, message, "copy the model: `copy.deepcopy`", story, confidence, fix)
+    return Report(cause, message, "copy the values: add `.clone()`, or write them with `copy_`", story, confidence, fix)
 
 
 def _expanded(trace: Trace, share: Share) -> Iterator[Report]:

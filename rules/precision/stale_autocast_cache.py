@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import (
     ALWAYS,
@@ -32,6 +33,7 @@ from torchlint.api import (
     uses_autocast_cache,
 )
 
+from ..repairs.autocast import refresh_cache
 from ..wording import assumption, change_note, qualified, told
 
 WRITERS: tuple[type[Event], ...] = (Step, Write, Rebind)
@@ -169,13 +171,15 @@ def _report(region: Autocast, change: Change, again: Use) -> Report:
     forward, write = text(seen_from(again.event, change.event)), text(seen_from(change.event, again.event))
     message = f"`{forward}` ignores the update by `{write}`, because autocast reuses its first copy of the weights"
     stale = Note(again.event, "still uses the cached copy of the old weights", "forward")
+    fix = partial(refresh_cache, region, change.event)
     if FRAMEWORK_REGION in region.manager.roles:
         cause = change_note(change)
         message, confidence = qualified(message, LIGHTNING)
-        return Report(cause, message, "call `torch.clear_autocast_cache()` after the step", [cause, stale], confidence)
+        help_ = "call `torch.clear_autocast_cache()` after the step"
+        return Report(cause, message, help_, [cause, stale], confidence, fix)
     cause = Note(region, "caches each cast weight until this region ends", "region")
     switch = None if region.enabled is ALWAYS else "autocast is enabled here"
     message, confidence = qualified(message, assumption(change) or switch)
     story = [cause, *told(change_note(change), region), *told(stale, region)]
     help_ = "wrap only the forward pass in autocast, or pass `cache_enabled=False`"
-    return Report(cause, message, help_, story, confidence)
+    return Report(cause, message, help_, story, confidence, fix)

@@ -1,19 +1,19 @@
 """Finds and reads the project's own modules, on demand.
 
-How a file's imports resolve depends on its place and its text alone, and never on the working
+How a file's imports resolve depends on its place, its text and its settings alone, and never on the working
 directory or on the other files of a run.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from torchlint._engine.search_path import added_folders
 from torchlint._syntax import ir
-from torchlint._syntax.source import Source, UnreadableSource, read_text
+from torchlint._syntax.source import Source
 
 PROJECT_MARKERS = (".git", ".hg")
 MAX_ANCESTORS = 6
@@ -67,17 +67,12 @@ class ProjectModule:
         self.path = path
         self.folder = path if is_folder else path.parent
         self.is_package = is_folder or path.name == "__init__.py"
-        self.error: UnreadableSource | None = None
         self._content = "" if is_folder else content
         self._mentioning: dict[frozenset[str], frozenset[ir.FunctionDef]] = {}
 
     @cached_property
     def source(self) -> Source:
-        try:
-            return Source(self.path, read_text(self.path, self._content))
-        except UnreadableSource as error:
-            self.error = error
-            return Source(self.path, "")
+        return Source(self.path, self._content)
 
     @cached_property
     def bindings(self) -> dict[str, list[ir.Stmt]]:
@@ -102,7 +97,11 @@ class ProjectModule:
 
 
 class Project:
-    def __init__(self) -> None:
+    def __init__(self, roots: Sequence[Path] = ()) -> None:
+        """`roots` are further folders that imports may start from."""
+        self._roots = roots
+        #: The files that some import has led to.
+        self.imported: set[Path] = set()
         self._modules: dict[Path, ProjectModule] = {}
         self._listings: dict[Path, frozenset[str]] = {}
         self._search_paths: dict[ProjectModule, list[Path]] = {}
@@ -137,13 +136,20 @@ class Project:
             names = self._listing(folder)
             is_package = part in names and "__init__.py" in self._listing(folder / part)
             if position == len(parts) and not is_package and f"{part}.py" in names:
-                return self.module(folder / f"{part}.py")
+                return self._import(folder / f"{part}.py")
             if part not in names:
                 return None
             folder /= part
         if "__init__.py" in self._listing(folder):
-            return self.module(folder / "__init__.py")
+            return self._import(folder / "__init__.py")
         return self.module(folder, is_folder=True) if self._listing(folder) else None
+
+    def _import(self, path: Path) -> ProjectModule | None:
+        if path not in self.imported:
+            if path not in self._modules and not os.path.isfile(path):  # noqa: PTH113 (never raises)
+                return None  # reading a pipe would never end
+            self.imported.add(path)
+        return self.module(path)
 
     def _listing(self, folder: Path) -> frozenset[str]:
         if folder not in self._listings:
@@ -165,5 +171,5 @@ class Project:
             packages = [folder for folder in ancestors if "__init__.py" in self._listing(folder)]
             added = added_folders(top_level(importer.source.module.body), importer.path)
             layouts = [folder / "src" for folder in plain if "src" in self._listing(folder)]
-            self._search_paths[importer] = [*plain[:1], *added, *plain[1:], *layouts, *packages]
+            self._search_paths[importer] = [*plain[:1], *added, *self._roots, *plain[1:], *layouts, *packages]
         return self._search_paths[importer]

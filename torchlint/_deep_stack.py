@@ -1,0 +1,51 @@
+"""Runs the analysis in a thread with room for long sums and `elif` ladders, which nest deeply."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+RECURSION_LIMIT = 40_000
+STACK_BYTES = 255 * 1024 * 1024  # just under what Windows allows
+POLL_SECONDS = 0.2  # on Windows, Ctrl-C does not end a wait
+
+T = TypeVar("T")
+#: The engine and the interpreter's limits are global, so there is one piece of work at a time.
+_working = threading.Lock()
+
+
+def with_deep_stack(work: Callable[[], T]) -> T:
+    """The garbage collector is held back, as it slows parsing by half."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        with _working:
+            limit, collecting = sys.getrecursionlimit(), gc.isenabled()
+            sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
+            gc.disable()
+            try:
+                result.set_result(work())
+            except BaseException as error:
+                result.set_exception(error)
+            finally:
+                sys.setrecursionlimit(limit)
+                if collecting:
+                    gc.enable()
+
+    thread, size = threading.Thread(target=run, daemon=True), threading.stack_size(STACK_BYTES)
+    try:
+        thread.start()
+    finally:
+        threading.stack_size(size)
+    while thread.is_alive():
+        thread.join(POLL_SECONDS)
+    return result.result()
+
+
+def is_working() -> bool:
+    """Whether work goes on that an interrupt has walked away from."""
+    return _working.locked()

@@ -1,0 +1,1 @@
+"""From a rule's account of a repair to the bytes on the disk."""

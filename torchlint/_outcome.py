@@ -1,0 +1,54 @@
+"""All that comes of checking some files."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from torchlint._finding import Finding
+
+
+class Failure(NamedTuple):
+    """An exception inside torchlint, or inside the rule that `rule` names."""
+
+    path: Path
+    rule: str | None
+    traceback: str
+
+
+class Effort(NamedTuple):
+    """Where the analysis of a file stopped short, to stay within its budget."""
+
+    calls_not_followed: int = 0
+    roots_given_up: int = 0
+
+
+@dataclass
+class Outcome:
+    findings: list[Finding] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    efforts: dict[Path, Effort] = field(default_factory=dict)
+    #: The files that some import led to.
+    imported: set[Path] = field(default_factory=set)
+
+    @property
+    def internal_errors(self) -> dict[Path, str]:
+        return {failure.path: failure.traceback for failure in self.failures}
+
+    def without(self, paths: Collection[Path]) -> Outcome:
+        return Outcome(
+            [finding for finding in self.findings if finding.label.path not in paths],
+            [failure for failure in self.failures if failure.path not in paths],
+            {path: effort for path, effort in self.efforts.items() if path not in paths},
+            self.imported,
+        )
+
+    def __add__(self, other: Outcome) -> Outcome:
+        return Outcome(
+            sorted([*self.findings, *other.findings], key=lambda finding: finding.sort_key),
+            sorted([*self.failures, *other.failures], key=lambda failure: str(failure.path)),
+            self.efforts | other.efforts,
+            self.imported | other.imported,
+        )

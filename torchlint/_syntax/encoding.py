@@ -1,0 +1,58 @@
+"""From a file's bytes to its text, as Python does it, and back."""
+
+from __future__ import annotations
+
+import re
+import tokenize
+from pathlib import Path
+from typing import NamedTuple
+
+from torchlint._syntax.problems import OverLimit, Unreadable
+
+LINE_END = re.compile(r"\r\n|\r|\n")
+MEGABYTE = 1_000_000
+
+
+class Decoded(NamedTuple):
+    """The text has its own line ends, and no byte order mark: encoding it puts that back."""
+
+    text: str
+    encoding: str
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """Stops once it is past the limit, since a device may have no end."""
+    data = bytearray()
+    try:
+        with path.open("rb") as file:
+            while len(data) <= limit and (chunk := file.read(MEGABYTE)):
+                data += chunk
+    except OSError as error:
+        raise Unreadable(f"cannot read the file: {error.strerror or error}") from error
+    return bytes(data)
+
+
+def check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise OverLimit(f"the file is larger than the limit of {limit // MEGABYTE} MB")
+
+
+def decode(data: bytes) -> Decoded:
+    """By a byte order mark, a coding line, or else as UTF-8."""
+    first_lines = (line + b"\n" for line in re.split(rb"\r\n|\r|\n", data, maxsplit=2)[:2])
+    try:
+        encoding, _ = tokenize.detect_encoding(first_lines.__next__)
+        return Decoded(data.decode(encoding), encoding)
+    except UnicodeDecodeError as error:
+        row = len(data[: error.start + 1].splitlines())
+        raise Unreadable(f"cannot decode the file as {error.encoding}: {error.reason}", row) from error
+    except (SyntaxError, LookupError, ValueError) as error:
+        if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+            raise Unreadable("cannot decode the file: it is UTF-16", help="save it as UTF-8") from error
+        if isinstance(error.__context__, UnicodeDecodeError):
+            raise Unreadable(f"cannot decode the file as utf-8: {error.__context__.reason}") from error
+        raise Unreadable(f"cannot decode the file: {error}") from error
+
+
+def with_plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")

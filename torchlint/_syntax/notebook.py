@@ -1,0 +1,119 @@
+"""A Jupyter notebook's file. Cells are found and replaced in its JSON text, so that every other byte stays."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from torchlint._syntax.encoding import LINE_END
+from torchlint._syntax.problems import Unreadable
+
+SUFFIX = ".ipynb"
+_SEPARATORS = re.compile(r"[\s,:]*")
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_DECODER = json.JSONDecoder()
+
+
+def is_notebook(path: Path) -> bool:
+    return path.suffix == SUFFIX
+
+
+def _at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _is_python(*languages: object) -> bool:
+    named = next((language for language in languages if language), "python")
+    return "python" in str(named).lower()
+
+
+class Notebook:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        try:
+            content = json.loads(text)
+        except json.JSONDecodeError as error:
+            raise Unreadable(f"the notebook is not valid JSON: {error.msg}", error.lineno, error.colno) from error
+        except (RecursionError, ValueError) as error:
+            raise Unreadable(f"the notebook is not valid JSON: {error}") from error
+        if _at(content, "worksheets") is not None:
+            raise Unreadable("the notebook is in format 3 or older", help="open it in Jupyter, and save it again")
+        cells, metadata = _at(content, "cells"), _at(content, "metadata")
+        if not isinstance(cells, list):
+            raise Unreadable("the notebook has no list of `cells`")
+        #: The text of each cell of Python, by its number among all cells, from 1.
+        self.cells: dict[int, str] = {}
+        #: The code cells whose `source` is not text.
+        self.malformed: list[int] = []
+        if not _is_python(_at(metadata, "language_info", "name"), _at(metadata, "kernelspec", "language")):
+            return
+        for number, cell in enumerate(cells, 1):
+            if _at(cell, "cell_type") == "code" and _is_python(_at(cell, "metadata", "vscode", "languageId")):
+                source = cell.get("source")
+                if isinstance(source, str | list) and all(isinstance(piece, str) for piece in source):
+                    self.cells[number] = "".join(source)
+                else:
+                    self.malformed.append(number)
+
+    def file_row(self, cell: int, row: int) -> int:
+        """The line of the notebook's own file that holds a row of a cell."""
+        start, rows = self._sources.get(cell, (0, 0))[0], 1
+        if cell in self.cells and self._text[start] == "[":
+            for _, start, end in self._members(start):  # noqa: B020 (the last one seen is the answer)
+                rows += len(LINE_END.findall(json.loads(self._text[start:end])))
+                if rows > row:
+                    break
+        return self._text.count("\n", 0, start) + 1
+
+    def with_cells(self, changed: Mapping[int, str]) -> str:
+        text = self._text
+        for cell in sorted(changed, reverse=True):
+            start, end = self._sources[cell]
+            text = text[:start] + self._encode(changed[cell], start, end) + text[end:]
+        return text
+
+    def _encode(self, source: str, start: int, end: int) -> str:
+        """In the style of the value that it replaces, and with the old spelling of each line that is unchanged."""
+        text, escape = self._text, self._text.isascii()
+        if text[start] != "[":
+            return json.dumps(source, ensure_ascii=escape)
+        old = [(first, last) for _, first, last in self._members(start)]
+        spelling = {json.loads(text[first:last]): text[first:last] for first, last in old}
+        opening, closing = text[start : old[0][0]], text[old[-1][1] : end]
+        separator = text[old[0][1] : old[1][0]] if len(old) > 1 else "," + opening[1:]
+        lines = (spelling.get(line) or json.dumps(line, ensure_ascii=escape) for line in _LINE.findall(source))
+        return opening + separator.join(lines) + closing
+
+    @cached_property
+    def _sources(self) -> dict[int, tuple[int, int]]:
+        """Where the value of each cell's `source` lies in the text."""
+        cells = {key: start for key, start, _ in self._members(self._text.index("{"))}["cells"]
+        return {
+            number: (start, end)
+            for number, (_, cell, _) in enumerate(self._members(cells), 1)
+            if self._text[cell] == "{"
+            for key, start, end in self._members(cell)
+            if key == "source"
+        }
+
+    def _members(self, opening: int) -> Iterator[tuple[str | None, int, int]]:
+        """The key, start and end of each value in the object or array that opens at an offset."""
+        text, key = self._text, None
+        start = self._skip(opening + 1)
+        while text[start] not in "]}":
+            if text[opening] == "{":
+                key, end = _DECODER.raw_decode(text, start)
+                start = self._skip(end)
+            end = _DECODER.raw_decode(text, start)[1]
+            yield key, start, end
+            start = self._skip(end)
+
+    def _skip(self, offset: int) -> int:
+        separators = _SEPARATORS.match(self._text, offset)
+        return separators.end() if separators else offset

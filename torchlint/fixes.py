@@ -1,0 +1,36 @@
+"""The public API for a rule's fixes. See docs/writing-rules.md."""
+
+from torchlint._finding import Fix
+from torchlint._fixing.code import Code, code_at
+from torchlint._fixing.edits import (
+    Edit,
+    Imported,
+    append,
+    delete,
+    insert_after,
+    insert_before,
+    move_after,
+    move_before,
+    replace,
+    set_keyword,
+    wrap,
+)
+from torchlint._fixing.imports import imported_name
+
+__all__ = [
+    "Code",
+    "Edit",
+    "Fix",
+    "Imported",
+    "append",
+    "code_at",
+    "delete",
+    "imported_name",
+    "insert_after",
+    "insert_before",
+    "move_after",
+    "move_before",
+    "replace",
+    "set_keyword",
+    "wrap",
+]
