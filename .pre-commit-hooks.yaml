@@ -1,9 +1,9 @@
 - id: torchlint
   name: torchlint
-  description: Checks the changed Python files for silent PyTorch bugs.
+  description: Checks the changed Python files and notebooks for silent PyTorch bugs.
   entry: torchlint check --force-exclude
   language: python
-  types: [python]
+  types_or: [python, jupyter]
   # One process parses the helpers that the files share only once.
   require_serial: true
 
@@ -12,5 +12,5 @@
   description: Checks the whole project, since editing a helper can create a finding in an unchanged caller.
   entry: torchlint check
   language: python
-  types: [python]
+  types_or: [python, jupyter]
   pass_filenames: false

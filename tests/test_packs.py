@@ -4,7 +4,7 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
-from drivers import BUGGY, CLEAN, LIKELY, PACK, findings, install_pack, places, torchlint, write
+from drivers import BUGGY, LIKELY, PACK, findings, install_pack, places, torchlint, write
 
 from torchlint import api, fixes, probes
 
@@ -61,15 +61,15 @@ def test_a_clash_between_packs(tmp_path):
     assert (done.returncode, done.stderr) == (2, message)
 
 
-def test_a_rule_that_raises_costs_only_that_file(tmp_path):
-    write(tmp_path, {"clean.py": CLEAN, "likely.py": LIKELY})
+def test_a_rule_that_raises_is_named_and_the_other_findings_are_kept(tmp_path):
+    write(tmp_path, {"likely.py": LIKELY, "train.py": BUGGY})
     env = install_pack(tmp_path / "site", PACK.replace('"stand still"', "1 / 0"))
-    done = torchlint(tmp_path, "check", "--exit-zero", "--output-format=concise", "clean.py", "likely.py", env=env)
-    first, *_, cause, summary = done.stderr.splitlines()
-    assert (done.returncode, places(done.stdout)) == (2, ["likely.py:2:20: TL101"])
-    assert first == "error: internal error while checking clean.py"
+    done = torchlint(tmp_path, "check", "--exit-zero", "--output-format=concise", "likely.py", "train.py", env=env)
+    first, *_, cause, summary, _ = done.stderr.splitlines()
+    assert (done.returncode, places(done.stdout)) == (2, ["likely.py:2:20: TL101", "train.py:10:20: TL101"])
+    assert first == "error: internal error in the rule ACME101 (any-step) while checking train.py"
     assert cause == "ZeroDivisionError: division by zero"
-    assert summary == "1 finding in 1 file. 1 file could not be checked."
+    assert summary == "2 findings in 2 files. 1 file could not be checked in full."
 
 
 def imported_names(of_probes=False):

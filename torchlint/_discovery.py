@@ -1,67 +1,63 @@
-"""Finds the Python files under the paths that the user named."""
+"""Finds the Python files and notebooks under the paths that the user named."""
 
 from __future__ import annotations
 
-import glob
 import os
-from collections.abc import Iterator, Sequence
-from fnmatch import fnmatch
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-DEFAULT_EXCLUDES = (
-    ".bzr", ".direnv", ".eggs", ".git", ".git-rewrite", ".hg", ".ipynb_checkpoints", ".mypy_cache", ".nox", ".pants.d",
-    ".pyenv", ".pytest_cache", ".pytype", ".ruff_cache", ".svn", ".tox", ".venv", ".vscode", "__pycache__",
-    "__pypackages__", "_build", "buck-out", "dist", "node_modules", "site-packages", "venv",
-)  # fmt: skip
+from torchlint._gitignore import Ignored
+from torchlint._paths import absolute, is_file, is_folder
+from torchlint._settings.settings import Resolver
+
+SUFFIXES = (".py", ".ipynb")
+#: What marks an environment of venv's or of conda's, whatever it is called.
+ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 
-def absolute(path: str | Path) -> Path:
-    """Keeps symbolic links as the user wrote them."""
-    return Path(os.path.normpath(Path(path).absolute()))
-
-
-def _expand(pattern: str) -> list[str]:
-    """`**/` may stand for no folder at all, which `fnmatch` does not know."""
-    head, wildcard, tail = pattern.partition("**/")
-    if not wildcard:
-        return [pattern]
-    return [head + middle + rest for middle in ("", wildcard) for rest in _expand(tail)]
-
-
-class Excludes:
-    """As in ruff, a pattern matches a name at any depth, or a path from the working directory. `*` spans folders."""
-
-    def __init__(self, patterns: Sequence[str]) -> None:
-        here = Path(glob.escape(str(Path.cwd())))
-        globs = [each for pattern in patterns if pattern for each in _expand(pattern)]
-        self._names = [pattern.rstrip("/") for pattern in patterns]
-        self._paths = [os.path.normpath(here / each) for each in globs]
-
-    def match(self, path: Path) -> bool:
-        return any(fnmatch(path.name, p) for p in self._names) or any(fnmatch(str(path), p) for p in self._paths)
-
-    def cover(self, path: Path) -> bool:
-        """Whether the path, or a folder between the working directory and it, is excluded."""
-        here = Path.cwd()
-        return any(self.match(part) for part in (path, *path.parents) if part != here and part not in here.parents)
-
-
-def discover(paths: Sequence[str], excludes: Excludes, force_exclude: bool) -> list[Path]:
-    """A path that is named is checked whatever it is called, unless `force_exclude` is set."""
+def discover(paths: Iterable[str | Path], resolver: Resolver) -> list[Path]:
+    """A path that is named is checked whatever it is called, unless `force-exclude` is set."""
     found: set[Path] = set()
     for path in map(absolute, paths):
-        if not (force_exclude and excludes.cover(path)):
-            found.update(_walk(path, excludes) if os.path.isdir(path) else [path])  # noqa: PTH112 (never raises)
+        if not is_forced_out(path, resolver):
+            found.update(_walk(path, resolver) if is_folder(path) else [path])
     return sorted(found)
 
 
-def _walk(top: Path, excludes: Excludes) -> Iterator[Path]:
-    unreadable: list[OSError] = []
-    for folder, folders, files in os.walk(top, onerror=unreadable.append):
-        if "pyvenv.cfg" in files and Path(folder) != top:
-            folders.clear()
+def is_forced_out(path: Path, resolver: Resolver) -> bool:
+    """From the top down, as a search would meet it, so that the settings in an excluded folder are never read."""
+    for part in (*reversed(path.parents), path):
+        if not resolver.own.root.is_relative_to(part):
+            settings = resolver.for_file(part)
+            if settings.get("force-exclude") and (settings.excludes(part) or _is_environment(part)):
+                return True
+    return False
+
+
+def _is_environment(folder: Path) -> bool:
+    return any(os.path.lexists(folder / mark) for mark in ENVIRONMENT_MARKS)
+
+
+def _walk(top: Path, resolver: Resolver) -> Iterator[Path]:
+    """Links to folders are not followed, so a loop of them does no harm."""
+    pending = [(top, Ignored.above(top, resolver.for_folder(top).root))]
+    while pending:
+        folder, ignored = pending.pop()
+        try:
+            with os.scandir(folder) as listing:
+                entries = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in listing]
+        except OSError:
+            yield folder  # it is reported as unreadable
             continue
-        folders[:] = [name for name in folders if not excludes.match(Path(folder, name))]
-        sources = (Path(folder, name) for name in files if name.endswith(".py"))
-        yield from (path for path in sources if not excludes.match(path))
-    yield from (Path(error.filename) for error in unreadable)
+        settings = resolver.for_folder(folder)
+        ignored = ignored.entering(folder) if settings.get("respect-gitignore", True) else Ignored()
+        for name, is_subfolder in sorted(entries):
+            if not is_subfolder and not name.endswith(SUFFIXES):
+                continue
+            path = folder / name
+            if settings.excludes(path) or ignored.match(path, is_subfolder):
+                continue
+            if is_subfolder:
+                pending += [] if _is_environment(path) else [(path, ignored)]
+            elif is_file(path) or not os.path.exists(path):  # noqa: PTH110 (a broken link is reported, a pipe is not)
+                yield path

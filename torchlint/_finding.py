@@ -88,5 +88,21 @@ class Finding:
     verification: tuple[Verification, ...] = ()
 
     @property
+    def path(self) -> Path:
+        return self.label.path
+
+    @property
+    def cell(self) -> int | None:
+        return self.label.cell
+
+    @property
+    def row(self) -> int:
+        return self.label.start.row
+
+    @property
+    def column(self) -> int:
+        return self.label.start.column
+
+    @property
     def sort_key(self) -> tuple[str, int, Position, str, str]:
         return str(self.label.path), self.label.cell or 0, self.label.start, self.code, self.message

@@ -1,29 +1,28 @@
-"""The flake8 plugin. flake8 owns selection and output; the findings are those of `torchlint check`."""
+"""The flake8 plugin. flake8 chooses the files and prints; the findings are those of `torchlint check`."""
 
 from __future__ import annotations
 
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import cache
-from typing import Protocol
 
-from torchlint._discovery import absolute
-from torchlint._linter import lint
-from torchlint._output import headline
-from torchlint._registry import UsageError, load_rules, matches
-from torchlint._rule import Rule
-
-
-class _OptionManager(Protocol):
-    def extend_default_select(self, error_codes: list[str]) -> None: ...
+from torchlint._checker import Checker
+from torchlint._errors import UsageError
+from torchlint._input_rules import UnreadableSource
+from torchlint._output.plain import display_path, headline, in_cell, printable, printable_lines
+from torchlint._paths import absolute, is_folder
+from torchlint._settings.settings import Resolver
 
 
 @cache
-def _installed() -> list[Rule]:
-    try:
-        return load_rules()
-    except UsageError as error:
-        raise SystemExit(f"torchlint: {error}") from error
+def _resolver(also_on: tuple[str, ...]) -> Resolver:
+    return Resolver({}, also_on=also_on)
+
+
+def _resolver_for(options: Namespace) -> Resolver:
+    """A rule that is off by default runs once flake8's options name it."""
+    return _resolver((*(options.select or ()), *(options.extend_select or ())))
 
 
 class Plugin:
@@ -31,18 +30,35 @@ class Plugin:
         # Asking for `tree` is what makes flake8 call a plugin once for each file.
         self._path = absolute(filename)
         self._text = "".join(lines)
-        named = [*(options.select or ()), *(options.extend_select or ())]
-        self._rules = [r for r in _installed() if r.default or any(matches(word, r.code, r.name) for word in named)]
+        self._options = options
 
     @staticmethod
-    def add_options(manager: _OptionManager) -> None:
+    def parse_options(options: Namespace) -> None:
         """By default flake8 shows only the entry point's prefix, which would hide the codes of other packs."""
-        manager.extend_default_select([rule.code for rule in _installed() if rule.default])
+        named = (options.stdin_display_name if name == "-" else name for name in options.filenames or ["."])
+        folders = [path if is_folder(path) else path.parent for path in map(absolute, named)]
+        try:
+            used = dict.fromkeys(map(_resolver_for(options).for_folder, folders))
+            codes = {rule.code for settings in used for rule in settings.rules}
+        except UsageError as error:
+            raise SystemExit(f"torchlint: {printable(str(error))}") from error
+        options.extended_default_select = [*options.extended_default_select, *sorted(codes)]
 
     def run(self) -> Iterator[tuple[int, int, str, type]]:
-        outcome = lint([self._path], self._rules, contents={self._path: self._text})
-        for details in outcome.internal_errors.values():
-            raise RuntimeError(f"internal error in torchlint while checking {self._path}\n{details}")
+        """An exception would end flake8's whole run, so each failure becomes a finding in its file."""
+        checker = Checker(_resolver_for(self._options), noqa=not self._options.disable_noqa)
+        try:
+            outcome = checker.check([self._path], {self._path: self._text})
+        except UsageError as error:
+            yield self._unchecked(str(error))
+            return
+        for failure in outcome.failures:
+            yield self._unchecked(f"{failure.title}: {failure.traceback.splitlines()[-1]}", failure.traceback)
         for finding in outcome.findings:
-            start = finding.label.start
-            yield start.row, start.column - 1, f"{finding.code} {headline(finding)}", type(self)
+            label = finding.label
+            yield label.file_row, label.start.column - 1, f"{finding.code} {in_cell(label)}{headline(finding)}", Plugin
+
+    def _unchecked(self, cause: str, details: str = "") -> tuple[int, int, str, type]:
+        """It goes to stderr too, since flake8's options may hide the code."""
+        sys.stderr.write(f"torchlint: {display_path(self._path)}: {printable(cause)}\n{printable_lines(details)}")
+        return 1, 0, f"{UnreadableSource.code} {printable(cause)}", Plugin

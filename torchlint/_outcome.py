@@ -17,6 +17,10 @@ class Failure(NamedTuple):
     rule: str | None
     traceback: str
 
+    @property
+    def title(self) -> str:
+        return "internal error" if self.rule is None else f"internal error in the rule {self.rule}"
+
 
 class Effort(NamedTuple):
     """Where the analysis of a file stopped short, to stay within its budget."""

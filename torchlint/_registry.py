@@ -1,54 +1,93 @@
-"""Loads the installed rule packs, and picks the rules that a run asks for."""
+"""Loads the installed and the local rules, and picks those that a run asks for."""
 
 from __future__ import annotations
 
-import difflib
+import importlib
 import re
-from collections.abc import Iterable, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 
-from torchlint._input_rules import InputRule, LimitExceeded, UnreadableSource
+from torchlint._errors import UsageError, nearest
+from torchlint._input_rules import LimitExceeded, UnreadableSource
+from torchlint._paths import relative
 from torchlint._rule import Rule
 
+__all__ = ["UsageError", "apply_selectors", "check_selectors", "find_rule", "load_rules", "matches"]
+
 ENTRY_POINT_GROUP = "torchlint.rules"
+PACK, LOCAL_FILE = "the rule pack", "the rule file"
 CODE = re.compile(r"[A-Z]+[0-9]+")
 NAME = re.compile(r"[a-z][a-z0-9]*(?:-[a-z0-9]+)*")
+#: Tests and probes import pytest and torch, which `check` must do without.
+NOT_RULES = re.compile(r"[._].*|conftest|test_.*|.*_test|probes?|.*_probes?")
 
 
-class UsageError(Exception):
-    """The user asked for something that cannot be done."""
-
-
-def load_rules() -> list[Rule]:
-    """A pack is a module with a `RULES` list of `Rule` subclasses."""
+def load_rules(local_folders: Iterable[Path] = ()) -> list[Rule]:
+    """A pack is a module with a `RULES` list of `Rule` subclasses. A local file need not have the list."""
     rules: list[Rule] = [UnreadableSource(), LimitExceeded()]
     owners = {word: "torchlint" for rule in rules for word in (rule.code, rule.name)}
-    # Ours come first, so that a clash is laid at the other pack's door.
-    for pack in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda pack: (pack.name != "torchlint", pack.name)):
-        for rule in _load_pack(pack):
+    for kind, owner, load in _sources(local_folders):
+        try:
+            # A local `__init__.py` may list the rules of the files beside it.
+            known = [type(rule) for rule in rules if kind == LOCAL_FILE]
+            loaded = [_instance(rule) for rule in load() if rule not in known]
+        except (Exception, SystemExit) as error:
+            cause = f"{type(error).__name__}: {error}{_row_in(owner, error)}"
+            raise UsageError(f"{kind} `{owner}` failed to load: {cause}") from error
+        for rule in loaded:
             for word in (rule.code, rule.name):
                 if word in owners:
-                    raise UsageError(
-                        f"the rule pack `{pack.name}` defines `{word}`, which `{owners[word]}` already has"
-                    )
-                owners[word] = pack.name
+                    raise UsageError(f"{kind} `{owner}` defines `{word}`, which `{owners[word]}` already has")
+                owners[word] = owner
             rules.append(rule)
     return sorted(rules, key=lambda rule: rule.code)
 
 
-def _load_pack(pack: EntryPoint) -> list[Rule]:
-    try:
-        return [_instance(rule) for rule in pack.load().RULES]
-    except Exception as error:
-        raise UsageError(f"the rule pack `{pack.name}` failed to load: {type(error).__name__}: {error}") from error
+def _sources(local_folders: Iterable[Path]) -> Iterator[tuple[str, str, Callable[[], Iterable[object]]]]:
+    # Ours come first, so that a clash is laid at the other's door.
+    for pack in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda pack: (pack.name != "torchlint", pack.name)):
+        yield PACK, pack.name, partial(_in_pack, pack)
+    for folder in local_folders:
+        files = [f for f in sorted(folder.glob("*.py")) if f.stem == "__init__" or not NOT_RULES.fullmatch(f.stem)]
+        for file in files:
+            yield LOCAL_FILE, str(relative(file, Path.cwd())), partial(_in_file, file)
+
+
+def _in_pack(pack: EntryPoint) -> list[object]:
+    return list(pack.load().RULES)
+
+
+def _in_file(file: Path) -> list[object]:
+    from torchlint._local_packs import package_name
+
+    package = package_name(file.parent)
+    module = importlib.import_module(package if file.stem == "__init__" else f"{package}.{file.stem}")
+    if hasattr(module, "RULES"):
+        return list(module.RULES)
+    classes = [each for each in vars(module).values() if isinstance(each, type) and issubclass(each, Rule)]
+    own = [each for each in classes if each.__module__ == module.__name__]
+    # A class with none of these is a base for others.
+    return [each for each in own if hasattr(each, "code") or hasattr(each, "name") or not _is_base(each)]
+
+
+def _is_base(rule: type[Rule]) -> bool:
+    return rule.check is Rule.check or rule.__name__.startswith("_") or bool(rule.__subclasses__())
+
+
+def _row_in(file: str, error: BaseException) -> str:
+    rows = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(file)]
+    return f" (line {rows[-1]})" if rows else ""
 
 
 def _instance(rule: object) -> Rule:
     if not (isinstance(rule, type) and issubclass(rule, Rule)):
         raise TypeError("`RULES` must hold subclasses of `torchlint.api.Rule`")
-    if not CODE.fullmatch(getattr(rule, "code", "")):
+    if not CODE.fullmatch(str(getattr(rule, "code", ""))):
         raise ValueError(f"`{rule.__name__}` needs a `code` like `ABC123`")
-    if not NAME.fullmatch(getattr(rule, "name", "")):
+    if not isinstance(name := getattr(rule, "name", None), str) or not NAME.fullmatch(name):
         raise ValueError(f"`{rule.__name__}` needs a `name` like `aliased-snapshot`")
     return rule()
 
@@ -71,28 +110,30 @@ def find_rule(rules: Sequence[Rule], wanted: str) -> Rule:
     raise _unknown(rules, wanted)
 
 
-def select_rules(
-    rules: Sequence[Rule], select: Sequence[str] | None = None, extend: Iterable[str] = (), ignore: Iterable[str] = ()
-) -> list[Rule]:
-    """As in ruff, the most specific selector decides, and `ignore` wins a tie."""
-    votes = [(selector, True) for selector in (*(select or ()), *extend)] + [(selector, False) for selector in ignore]
-    for selector, _ in votes:
+def check_selectors(rules: Sequence[Rule], selectors: Iterable[str]) -> None:
+    for selector in selectors:
         if not any(matches(selector, rule.code, rule.name) for rule in rules):
             raise _unknown(rules, selector)
-    chosen = []
-    for rule in rules:
-        # A file that was not checked is reported whichever rules were asked for.
-        verdicts = [(-1, not ((select is None and rule.default) or isinstance(rule, InputRule)))]
-        for selector, wanted in votes:
+
+
+def apply_selectors(
+    rules: Sequence[Rule], chosen: Sequence[Rule], wanted: Iterable[str], ignored: Iterable[str]
+) -> list[Rule]:
+    """As in ruff, the most specific selector decides, and `ignored` wins a tie. `chosen` holds where none applies."""
+    votes = [(selector, False) for selector in wanted] + [(selector, True) for selector in ignored]
+
+    def is_off(rule: Rule) -> bool:
+        verdicts = [(-1, rule not in chosen)]
+        for selector, off in votes:
             if matches(selector, rule.code, rule.name):
                 reach = len(rule.code) if selector == rule.name else 0 if selector.upper() == "ALL" else len(selector)
-                verdicts.append((reach, not wanted))
-        if not max(verdicts)[1]:
-            chosen.append(rule)
-    return chosen
+                verdicts.append((reach, off))
+        return max(verdicts)[1]
+
+    return [rule for rule in rules if not is_off(rule)]
 
 
 def _unknown(rules: Sequence[Rule], wanted: str) -> UsageError:
-    near = difflib.get_close_matches(wanted, [word for rule in rules for word in (rule.code, rule.name)], n=1)
-    hint = f"did you mean `{near[0]}`?" if near else "`torchlint rule` lists them"
-    return UsageError(f"unknown rule `{wanted}`; {hint}")
+    words = [word for rule in rules for word in (rule.code, rule.name)]
+    spelled = wanted.upper() if CODE.fullmatch(wanted.upper()) else wanted
+    return UsageError(f"unknown rule `{wanted}`; {nearest(spelled, words, '`torchlint rule` lists them')}")

@@ -142,7 +142,7 @@ def _add_import(at: Code, statement: str, module: str) -> TextEdit:
         return name.partition(".")[0] not in sys.stdlib_module_names, text.startswith("from"), name
 
     wanted = order(statement, module)
-    before = list(takewhile(lambda node: order(Code(source, node).text, _module_of(node)) < wanted, imports))
+    before = list(takewhile(lambda node: order(Code(source, node).text, _module_of(node)) <= wanted, imports))
     if not before:
         return line_above(source, _first_row(source, imports[0]), statement)
     start, end = layout.span(before[-1])

@@ -1,0 +1,100 @@
+"""`torchlint check`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from torchlint._cli.options import CHECKING, FIXING, applying
+from torchlint._cli.session import Session
+from torchlint._cli.streams import ERROR, complain, count, remark, write
+from torchlint._finding import Finding
+from torchlint._outcome import Outcome
+from torchlint._output.plain import display_path, printable
+from torchlint._paths import real, relative
+
+if TYPE_CHECKING:
+    from torchlint._fixing.fixer import Fixer
+
+
+@click.command()
+@applying([*CHECKING, *FIXING])
+def check(diff: bool, **flags: Any) -> None:
+    """Checks files, notebooks and folders.
+
+    The default is the working directory, and `-` reads stdin. Exits with 1 if there are findings, and with 2 on an
+    error.
+    """
+    session = Session(**flags)
+    outcome = session.check()
+    if not diff and not session.settings.get("fix"):
+        session.report(outcome)
+        _offer_fixes(session, outcome)
+        sys.exit(session.status(outcome, bool(outcome.findings)))
+    from torchlint._fixing.fixer import Fixer
+
+    fixer = Fixer(session.checker, session.files, outcome, session.stdin, bool(session.settings.get("unsafe-fixes")))
+    fixer.run()
+    status = _show_diff(session, fixer) if diff else _apply(session, fixer)
+    _offer_fixes(session, fixer.outcome, fixer, "--diff" if diff else "--fix")
+    for path, reason in fixer.errors.items():
+        complain(f"cannot fix {display_path(path)}: {reason}")
+    sys.exit(ERROR if fixer.errors else status)
+
+
+def _apply(session: Session, fixer: Fixer) -> int:
+    if session.stdin:  # as in ruff, stdout is for the source, changed or not
+        write(next((after for _, _, after in fixer.changes), *session.stdin.values()))
+    else:
+        fixer.write()
+    session.report(fixer.outcome, to_stderr=bool(session.stdin))
+    if fixer.changes:
+        session.say(f"Fixed {count(fixer.fixed, 'other finding' if fixer.outcome.findings else 'finding')}{_in(fixer)}")
+    fails_for_fixing = bool(fixer.changes and session.settings.get("exit-non-zero-on-fix"))
+    return session.status(fixer.outcome, bool(fixer.outcome.findings) or fails_for_fixing)
+
+
+def _in(fixer: Fixer) -> str:
+    return f" in {count(len(fixer.changes), 'file')}."
+
+
+def _show_diff(session: Session, fixer: Fixer) -> int:
+    from torchlint._fixing.rewrite import diff
+
+    patch = b"".join(diff(path, _patch_name(path), before, after) for path, before, after in fixer.changes)
+    output_file = session.settings.path("output-file")
+    if output_file is None and (sys.stdout.isatty() or os.environ.get("GITHUB_ACTIONS")):
+        lines = patch.decode(errors="backslashreplace").replace("\r\n", "\n").split("\n")
+        write("\n".join("\t".join(map(printable, line.split("\t"))) for line in lines))
+    else:
+        write(patch, output_file)  # a patch applies only if it has the exact bytes
+    session.report_failures(fixer.outcome)
+    remark(f"Would fix {count(fixer.fixed, 'finding')}{_in(fixer)}" if fixer.changes else "Nothing would be fixed.")
+    return session.status(fixer.outcome, bool(fixer.changes))
+
+
+def _patch_name(path: Path) -> bytes:
+    return printable(relative(path, Path.cwd()).as_posix()).encode()
+
+
+def _offer_fixes(session: Session, outcome: Outcome, fixer: Fixer | None = None, flag: str = "--fix") -> None:
+    """Says which flags would mend what is left."""
+    refused: Collection[Finding] = fixer.refused if fixer else ()
+    fixes = [finding.fix for finding in outcome.findings if finding.fix and finding not in refused]
+    named = set(map(real, session.files)) if fixes else set()
+    near = [fix for fix in fixes if all(real(edit.path) in named for edit in fix.edits)]
+    allowed = sum(fix.safe or bool(session.settings.get("unsafe-fixes")) for fix in near)
+    if allowed and fixer is None:
+        safe_only = all(fix.safe for fix in near) or not session.settings.get("unsafe-fixes")
+        session.say(f"{allowed} can be fixed with `--fix{'' if safe_only else ' --unsafe-fixes'}`.")
+    if unsafe := len(near) - allowed:
+        session.say(f"{unsafe} can be fixed with `{flag} --unsafe-fixes`, which changes what the program computes.")
+    if far := len(fixes) - len(near):
+        session.say(f"{count(far, 'fix', 'fixes')} would edit a file that is excluded or was not named.")
+    if futile := sum(finding in refused for finding in outcome.findings):
+        session.say(f"{count(futile, 'fix was', 'fixes were')} taken back, for not parsing or not ending the finding.")

@@ -1,0 +1,80 @@
+"""What `check` and `verify` share: from the flags to the findings, and from the findings to the output."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from torchlint._checker import Checker
+from torchlint._cli.streams import ERROR, FINDINGS, complain, count, remark, write
+from torchlint._discovery import discover, is_forced_out
+from torchlint._errors import UsageError
+from torchlint._outcome import Outcome
+from torchlint._output import FORMATS, display_path, statistics
+from torchlint._paths import absolute
+from torchlint._settings.settings import Resolver
+
+#: The formats that `--statistics` replaces. A CI host must get its report, so beside the others it goes to stderr.
+TABLES = {"full": statistics.as_table, "concise": statistics.as_table, "json": statistics.as_records}
+
+
+class Session:
+    def __init__(
+        self,
+        paths: tuple[str, ...],
+        stdin_filename: str | None,
+        config: tuple[str, ...],
+        isolated: bool,
+        with_claims: bool = False,
+        **flags: Any,
+    ) -> None:
+        resolver = Resolver(flags, config, isolated)
+        self.settings = resolver.own
+        self.stdin: dict[Path, bytes] = {}
+        if "-" in paths or stdin_filename is not None:
+            if set(paths) - {"-"}:
+                raise UsageError("stdin cannot be checked together with other paths")
+            path = absolute(stdin_filename or "-")
+            self.stdin[path] = sys.stdin.buffer.read()
+            self.files = [] if is_forced_out(path, resolver) else [path]
+        else:
+            self.files = discover(paths or ["."], resolver)
+        self.rules = resolver.rules_of(self.files)
+        self.checker = Checker(resolver, with_claims)
+        self._format = self.settings.get("output-format", "full")
+
+    def check(self) -> Outcome:
+        return self.checker.check(self.files, self.stdin)
+
+    def say(self, line: str) -> None:
+        """JSON is for programs, which get no summary."""
+        if self._format != "json":
+            remark(line)
+
+    def report(self, outcome: Outcome, to_stderr: bool = False) -> None:
+        counted = self.settings.get("statistics")
+        table = TABLES.get(self._format) if counted else None
+        report = table(outcome.findings) if table else FORMATS[self._format](outcome.findings, self.rules)
+        write(report, self.settings.path("output-file"), to_stderr)
+        if counted and not table:
+            write(statistics.as_table(outcome.findings), err=True)
+        self.report_failures(outcome)
+        if self.files:
+            found = count(len(outcome.findings), "finding") if outcome.findings else "No findings"
+            failed = len({failure.path for failure in outcome.failures})
+            unchecked = f" {count(failed, 'file')} could not be checked in full." if failed else ""
+            self.say(f"{found} in {count(len(self.files), 'file')}.{unchecked}")
+        if counted:
+            calls = count(sum(effort.calls_not_followed for effort in outcome.efforts.values()), "call")
+            roots = count(sum(effort.roots_given_up for effort in outcome.efforts.values()), "root")
+            remark(f"To stay within its budget, the analysis did not follow {calls} and gave up {roots}.")
+
+    def report_failures(self, outcome: Outcome) -> None:
+        for failure in outcome.failures:
+            complain(f"{failure.title} while checking {display_path(failure.path)}", failure.traceback)
+        if not self.files:
+            remark("warning: no Python files found")
+
+    def status(self, outcome: Outcome, fails: bool) -> int:
+        return ERROR if outcome.failures else FINDINGS if fails and not self.settings.get("exit-zero") else 0

@@ -1,0 +1,24 @@
+"""The output formats. Each is given the findings, and the rules that ran."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from torchlint._finding import Finding
+from torchlint._output.hosts import github, gitlab
+from torchlint._output.plain import display_path, printable
+from torchlint._output.records import as_json
+from torchlint._output.sarif import sarif
+from torchlint._output.terminal import concise, full
+from torchlint._rule import Rule
+
+__all__ = ["FORMATS", "display_path", "printable"]
+
+FORMATS: dict[str, Callable[[Sequence[Finding], Sequence[Rule]], str]] = {
+    "full": lambda findings, _: full(findings),
+    "concise": lambda findings, _: concise(findings),
+    "json": lambda findings, _: as_json(findings),
+    "github": lambda findings, _: github(findings),
+    "gitlab": lambda findings, _: gitlab(findings),
+    "sarif": sarif,
+}
