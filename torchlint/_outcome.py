@@ -29,11 +29,19 @@ class Effort(NamedTuple):
     roots_given_up: int = 0
 
 
+class Accepted(NamedTuple):
+    """How many of a file's findings the baseline hid, and how many of its entries matched none."""
+
+    hidden: int
+    stale: int
+
+
 @dataclass
 class Outcome:
     findings: list[Finding] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     efforts: dict[Path, Effort] = field(default_factory=dict)
+    accepted: dict[Path, Accepted] = field(default_factory=dict)
     #: The files that some import led to.
     imported: set[Path] = field(default_factory=set)
 
@@ -46,6 +54,7 @@ class Outcome:
             [finding for finding in self.findings if finding.label.path not in paths],
             [failure for failure in self.failures if failure.path not in paths],
             {path: effort for path, effort in self.efforts.items() if path not in paths},
+            {path: counts for path, counts in self.accepted.items() if path not in paths},
             self.imported,
         )
 
@@ -54,5 +63,6 @@ class Outcome:
             sorted([*self.findings, *other.findings], key=lambda finding: finding.sort_key),
             sorted([*self.failures, *other.failures], key=lambda failure: str(failure.path)),
             self.efforts | other.efforts,
+            self.accepted | other.accepted,
             self.imported | other.imported,
         )

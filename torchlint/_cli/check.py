@@ -13,6 +13,7 @@ import click
 from torchlint._cli.options import CHECKING, FIXING, applying
 from torchlint._cli.session import Session
 from torchlint._cli.streams import ERROR, complain, count, remark, write
+from torchlint._errors import UsageError
 from torchlint._finding import Finding
 from torchlint._outcome import Outcome
 from torchlint._output.plain import display_path, printable
@@ -30,8 +31,12 @@ def check(diff: bool, **flags: Any) -> None:
     The default is the working directory, and `-` reads stdin. Exits with 1 if there are findings, and with 2 on an
     error.
     """
+    if flags["write_baseline"] is not None and (diff or flags["fix"]):
+        raise UsageError("`--write-baseline` cannot go with `--fix` or `--diff`; fix first, and then write it")
     session = Session(**flags)
     outcome = session.check()
+    if session.new_baseline is not None:
+        sys.exit(session.accept(session.new_baseline, outcome))
     if not diff and not session.settings.get("fix"):
         session.report(outcome)
         _offer_fixes(session, outcome)

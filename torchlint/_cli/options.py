@@ -75,6 +75,8 @@ CHECKING = [
     *SETTINGS,
     click.option("--output-format", type=click.Choice(list(FORMATS)), help="How to print findings.  [default: full]"),
     click.option("-o", "--output-file", metavar="PATH", help="Write the findings here, not to stdout."),
+    click.option("--baseline", metavar="FILE", help="Report only the findings that this baseline lacks."),
+    click.option("--write-baseline", metavar="FILE", help="Accept the present findings, by writing them here."),
     _switch("statistics", "Count the findings of each rule, and where the analysis stopped short."),
     _switch("exit-zero", "Exit with 0 even if there are findings.", "-e"),
     click.option("-n", "--no-cache", is_flag=True, expose_value=False, help="Accepted as in ruff: no cache is kept."),

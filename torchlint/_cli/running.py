@@ -80,6 +80,8 @@ def verify(command: tuple[str, ...], **flags: Any) -> None:
     session.report(outcome)
     if outcome.findings:
         session.say(tally(outcome.findings))
+    if session.new_baseline is not None:
+        sys.exit(session.accept(session.new_baseline, outcome))
     sys.exit(session.status(outcome, not all(map(is_cleared, outcome.findings))))
 
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from torchlint._baseline import Baseline
 from torchlint._checker import Checker
 from torchlint._cli.streams import ERROR, FINDINGS, complain, count, remark, write
 from torchlint._discovery import discover, is_forced_out
@@ -26,10 +27,12 @@ class Session:
         stdin_filename: str | None,
         config: tuple[str, ...],
         isolated: bool,
+        write_baseline: str | None,
         with_claims: bool = False,
         **flags: Any,
     ) -> None:
-        resolver = Resolver(flags, config, isolated)
+        resolver = self._resolver = Resolver(flags, config, isolated)
+        self.new_baseline = None if write_baseline is None else Baseline.to_update(absolute(write_baseline))
         self.settings = resolver.own
         self.stdin: dict[Path, bytes] = {}
         if "-" in paths or stdin_filename is not None:
@@ -41,7 +44,7 @@ class Session:
         else:
             self.files = discover(paths or ["."], resolver)
         self.rules = resolver.rules_of(self.files)
-        self.checker = Checker(resolver, with_claims)
+        self.checker = Checker(resolver, with_claims, with_baseline=self.new_baseline is None)
         self._format = self.settings.get("output-format", "full")
 
     def check(self) -> Outcome:
@@ -65,10 +68,27 @@ class Session:
             failed = len({failure.path for failure in outcome.failures})
             unchecked = f" {count(failed, 'file')} could not be checked in full." if failed else ""
             self.say(f"{found} in {count(len(self.files), 'file')}.{unchecked}")
+        if hidden := sum(counts.hidden for counts in outcome.accepted.values()):
+            self.say(f"The baseline hides {count(hidden, 'finding')}.")
+        if stale := sum(counts.stale for counts in outcome.accepted.values()):
+            entries = count(stale, "entry of the baseline matches", "entries of the baseline match")
+            self.say(f"{entries} nothing now; `--write-baseline` drops such entries.")
         if counted:
             calls = count(sum(effort.calls_not_followed for effort in outcome.efforts.values()), "call")
             roots = count(sum(effort.roots_given_up for effort in outcome.efforts.values()), "root")
             remark(f"To stay within its budget, the analysis did not follow {calls} and gave up {roots}.")
+
+    def accept(self, baseline: Baseline, outcome: Outcome) -> int:
+        """Writes the findings to a baseline in place of reporting them. Returns the exit status."""
+        failed = {failure.path for failure in outcome.failures}
+
+        def ran(path: Path, code: str) -> bool:
+            return path not in failed and any(rule.code == code for rule in self._resolver.for_file(path).rules)
+
+        written = baseline.write(outcome.findings, self.files, ran)
+        self.report_failures(outcome)
+        remark(f"The baseline now has {count(written, 'finding')}.")
+        return self.status(outcome, False)
 
     def report_failures(self, outcome: Outcome) -> None:
         for failure in outcome.failures:

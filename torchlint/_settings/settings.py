@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from torchlint._baseline import Baseline
 from torchlint._errors import UsageError
 from torchlint._finding import Finding
 from torchlint._input_rules import InputRule
@@ -66,6 +67,11 @@ class Settings:
     @cached_property
     def src(self) -> list[Path]:
         return self._folders("src")
+
+    @cached_property
+    def baseline(self) -> Baseline | None:
+        path = self.path("baseline")
+        return None if path is None else Baseline.read(path)
 
     @cached_property
     def _excludes(self) -> list[Patterns]:
