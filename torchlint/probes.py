@@ -6,9 +6,10 @@ This module imports torch, so only a probe's own module may import it, and never
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from torchlint._claim import Mode, Spot
@@ -25,6 +26,9 @@ _SAMPLING_STRIDE = 7  # a prime, so as not to fall in step with a program's own 
 
 class Probe:
     """Watches the user's program for the fault of one finding. It must not change what the program computes."""
+
+    #: Whether the fault needs a process group. Code that starts none is then run again, as two ranks.
+    needs_ranks = False
 
     _watch: Watch
     _chances = 0
@@ -44,6 +48,11 @@ class Probe:
     def lacks_cuda(self) -> bool:
         """Whether the flagged code names CUDA, and this run is on the CPU."""
         return self.device == "cpu" and self._watch.session.job.mentions_cuda
+
+    @property
+    def folder(self) -> Path:
+        """A temporary folder that this finding's probes share, in all processes of the run."""
+        return self._watch.folder
 
     def spots(self, *roles: str) -> list[Spot]:
         """The places with these roles that this run can reach, in the order of the story."""
@@ -78,6 +87,10 @@ class Probe:
         """Lists something that the probe has replaced. Nothing is refuted in such a run."""
         self._watch.session.stand_in(description)
 
+    def end_run(self, reason: str) -> None:
+        """Ends every process of a run that cannot go on. Undecided findings get this reason."""
+        self._watch.session.abandon(reason)
+
     # What a probe is told. Override the ones that it needs.
 
     def start(self) -> None:
@@ -99,8 +112,14 @@ class Probe:
     def stored(self, spot: Spot, value: object, replaces: bool) -> None:
         """The statement around it assigns, returns, yields or passes on this value. `replaces` if it rebinds a name."""
 
+    def assigning(self, spot: Spot, holder: object, key: object) -> None:
+        """A flagged statement is about to set this attribute or item."""
+
     def next_pass(self, spot: Spot) -> None:
         """A flagged loop starts a pass."""
+
+    def after_forward(self, module: nn.Module, inputs: tuple[object, ...], output: object) -> None:
+        """A call of a module has returned, anywhere in the process."""
 
     def before_backward(self, roots: list[Tensor]) -> None:
         """A backward pass starts, anywhere in the process."""

@@ -96,6 +96,8 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(node, ast.Return):
             node.value = _wrapped("after", own, node.value)
             return [before, node]
+        if not isinstance(node, ast.Expr):
+            _report_target(node.targets[0] if isinstance(node, ast.Assign) else node.target, own)
         node.value = _wrapped("hold", own, node.value)
         return [before, node, _statement(_report("release", node, own))]
 
@@ -122,6 +124,19 @@ def _report_what_is_stored(
         targets = node.targets if isinstance(node, ast.Assign) else []
         replaces = isinstance(node, ast.AnnAssign) or any(not isinstance(each, ast.Subscript) for each in targets)
         node.value = _wrapped("stored", keys, node.value, replaces)
+
+
+def _report_target(target: ast.expr, keys: list[int]) -> None:
+    vars(target)["written"] = ast.unparse(target)
+    if isinstance(target, ast.Attribute):
+        target.value = _wrapped("holder", keys, target.value, target.attr)
+    elif isinstance(target, ast.Subscript) and not isinstance(target.slice, ast.Slice | ast.Tuple):
+        target.value, target.slice = _wrapped("holder", keys, target.value), _wrapped("item", keys, target.slice)
+
+
+def as_written(target: ast.expr) -> str:
+    """The target of an assignment, without its reports."""
+    return vars(target).get("written") or ast.unparse(target)
 
 
 def _report_operands(node: ast.expr, keys: list[int]) -> None:

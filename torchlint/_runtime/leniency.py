@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from torchlint._runtime.instrument import hook_call
+from torchlint._runtime.instrument import as_written, hook_call
 from torchlint._runtime.standins import ITEMS, StandIn, fit_inputs
 from torchlint._runtime.world import World
 
@@ -244,7 +244,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         target = node.targets[0]
-        fallback = hook_call(HOOK, "replacement", node, ast.unparse(target), node in self._definitions)
+        fallback = hook_call(HOOK, "replacement", node, as_written(target), node in self._definitions)
         return _guarded(self._unpacking(node), [self._unpacking(ast.Assign(node.targets, fallback))], "Exception")
 
     @staticmethod

@@ -10,9 +10,12 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from torch.nn.modules.module import register_module_forward_hook
 
 from torchlint._claim import DECIDED_FILE, Claim, Span, Spot, Verdict
 from torchlint._runtime import devices, training
@@ -40,6 +43,12 @@ class Watch:
         self.reached = False
         self._first_clean = (0.0, "")
         self._doubted = False
+
+    @property
+    def folder(self) -> Path:
+        folder = self.session.loader.folder / f"claim-{self._index}"
+        folder.mkdir(exist_ok=True)
+        return folder
 
     def record(self, **fields: object) -> None:
         self.session.loader.record(claim=self._index, **fields)
@@ -95,7 +104,7 @@ class Watch:
 
 
 class Session:
-    """Instrumented code calls `before`, `operand`, `around`, `after`, `hold`, `release`, `stored` and `next_pass`."""
+    """Instrumented code calls the methods from `before` on."""
 
     def __init__(self, loader: Loader) -> None:
         self.loader, self.job = loader, loader.job
@@ -120,6 +129,10 @@ class Session:
                 watch.record(verdict="inconclusive", evidence=f"the probe failed to load: {error!r}")
             else:
                 watch.probe = probe
+                if probe.needs_ranks:
+                    watch.record(needs_ranks=True)
+        if any(w.probe and type(w.probe).after_forward is not Probe.after_forward for w in self.watches.values()):
+            register_module_forward_hook(partial(self.broadcast, "after_forward"))
         self.broadcast("start")
         self.stop_if_decided()
         atexit.register(self.finish)
@@ -143,6 +156,11 @@ class Session:
                     watch.record_clean(stopped=True)
             (self.loader.folder / DECIDED_FILE).touch()
             os._exit(0)
+
+    def abandon(self, reason: str) -> None:
+        self.loader.record(failure=reason, kind="abandoned")
+        (self.loader.folder / DECIDED_FILE).touch()
+        os._exit(1)
 
     def failed(self, error: BaseException) -> None:
         self.broadcast("failed", error)
@@ -202,6 +220,17 @@ class Session:
     def stored(self, keys: Keys, value: T, replaces: bool) -> T:
         self._at(keys, "stored", value, replaces)
         return value
+
+    def holder(self, keys: Keys, value: T, attribute: str | None = None) -> T:
+        if attribute is None:
+            self._inside.holder = value
+        else:
+            self._at(keys, "assigning", value, attribute)
+        return value
+
+    def item(self, keys: Keys, key: T) -> T:
+        self._at(keys, "assigning", vars(self._inside).pop("holder", None), key)
+        return key
 
     def next_pass(self, keys: Keys) -> None:
         self._at(keys, "next_pass")

@@ -57,6 +57,8 @@ class Runner:
 
     def _failure(self, reply: dict[str, Any], records: list[dict[str, Any]]) -> tuple[str, str]:
         status = reply.get("status")
+        if abandoned := [record for record in records if record.get("kind") == "abandoned"]:
+            return abandoned[0]["failure"], "abandoned"
         if reply.get("decided") or status == 0:
             return "", ""
         if reply.get("timed_out"):
