@@ -152,7 +152,7 @@ def test_a_fix_that_does_not_parse_or_does_not_help_is_taken_back(project, bad):
     project.write({"a.py": "old()\nbold()\nold(); old()\n"})
     done = project.fix("a.py")
     assert (done.status, project.read("a.py")) == (1, "new()\nbold()\nnew(); new()\n")
-    assert done.stderr.endswith("1 fix was taken back, for not parsing or not ending the finding.\n")
+    assert done.stderr.endswith("1 fix was tried and taken back, as the result was no better.\n")
 
 
 def test_fixes_that_never_settle_write_nothing(project, monkeypatch):

@@ -159,3 +159,19 @@ def test_move(source, before, after):
 )
 def test_imports(before, after):
     assert edited(before, lambda it, _: fixes.wrap(it, Imported("copy.deepcopy"))) == after
+
+
+@pytest.mark.parametrize(
+    ("source", "enclosed", "inserted"),
+    [
+        ("if a:\n\tit()\n", "if a:\n\tif b:\n\t\tit()\n", "if a:\n\tif b:\n\t\tnew\n\tit()\n"),
+        ("if a: it()", None, None),
+    ],
+)
+def test_headers(source, enclosed, inserted):
+    assert edited(source, lambda it, _: fixes.enclose(it, "if b:")) == enclosed
+    assert edited(source, lambda it, _: fixes.insert_before(it, "new", under="if b:")) == inserted
+
+
+def test_a_generator_lends_its_brackets():
+    assert edited("x = (it() for a in b)", lambda it, _: fixes.wrap(value(it), "f")) == "x = f(it() for a in b)"

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import (
     Count,
@@ -23,6 +24,7 @@ from torchlint.api import (
     text,
 )
 
+from ..repairs.layers import separate_layers
 from ..wording import qualified, told
 
 
@@ -75,7 +77,8 @@ class RepeatedModule(Rule):
                 *told(Note(layer, "is built once", "layer"), repetition),
                 Note(containers[-1], "holds it several times", "container"),
             ]
-            yield Report(cause, message, "build a layer for each slot, or use `copy.deepcopy`", story, confidence)
+            fix = partial(separate_layers, repetition, layer)
+            yield Report(cause, message, "build a layer for each slot, or use `copy.deepcopy`", story, confidence, fix)
 
 
 def _is_container(holder: Obj) -> bool:

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from torchlint.api import (
@@ -39,6 +40,7 @@ from torchlint.api import (
     weights_used,
 )
 
+from ..repairs.graphs import out_of_place
 from ..wording import qualified, told
 
 AUGMENTED = frozenset({"add", "sub", "mul", "truediv", "pow"})
@@ -98,7 +100,7 @@ class InplaceOnSavedTensor(Rule):
                                 and write.event.node is not node.event.node
                             ):
                                 if _is_needed(trace, node.event, saved, guard, end):
-                                    yield _report(node.event, tensor, write, end)
+                                    yield _report(trace, node.event, tensor, write, end)
 
 
 class _Overwrite(NamedTuple):
@@ -154,7 +156,7 @@ def _has_gradient(use: Use) -> bool:
     return use.seen and tables.BUFFER not in roles and bool(roles & {tables.MODULE, tables.PARAMETER, tables.LEAF})
 
 
-def _report(saver: Computation, tensor: Obj, write: _Overwrite, end: Read) -> Report:
+def _report(trace: Trace, saver: Computation, tensor: Obj, write: _Overwrite, end: Read) -> Report:
     effect = "the gradients are silently wrong" if write.is_silent else "the backward pass raises"
     what = "result" if tensor is saver.result else "input"
     message, confidence = qualified(
@@ -178,4 +180,5 @@ def _report(saver: Computation, tensor: Obj, write: _Overwrite, end: Read) -> Re
         "compute a new tensor: `x = x + y`, the method without `_`, or `inplace=False`",
         story,
         confidence,
+        partial(out_of_place, trace, write.event),
     )

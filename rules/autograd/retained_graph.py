@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import (
     BOUNDED,
@@ -43,6 +44,7 @@ from torchlint.api import (
     weights_used,
 )
 
+from ..repairs.graphs import detach_kept
 from ..wording import qualified, told
 
 ACCUMULATING = frozenset({"add", "sub", "mul", "truediv", "cat", "lerp"})
@@ -283,4 +285,5 @@ def _report(trace: Trace, store: Store, sign: Note, current: Pass) -> Report:
     )
     cause = Note(at, "keeps the graph alive", "call" if site(at) != site(store) else "store")
     story = [*told(sign, at), cause, Note(store, "keeps the graph alive", "store")]
-    return Report(cause, message, "keep `.item()` or `.detach()` of it", story, confidence)
+    fix = partial(detach_kept, trace, store, at, sign)
+    return Report(cause, message, "keep `.item()` or `.detach()` of it", story, confidence, fix)

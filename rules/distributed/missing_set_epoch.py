@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import (
     Backward,
@@ -32,6 +33,7 @@ from torchlint.api import (
     text,
 )
 
+from ..repairs.modes import set_epoch
 from ..wording import qualified, told
 
 
@@ -115,9 +117,9 @@ class MissingSetEpoch(Rule):
                         Note(epochs.loop, "repeats"),
                         *told(Note(read, "reads it again", "read"), epochs.loop),
                     ]
-                    yield Report(
-                        cause, message, "call `sampler.set_epoch(epoch)` at the start of each epoch", story, confidence
-                    )
+                    help_ = "call `sampler.set_epoch(epoch)` at the start of each epoch"
+                    fix = partial(set_epoch, trace, sampler, epochs, read)
+                    yield Report(cause, message, help_, story, confidence, fix)
 
 
 def _samplers(loader: Obj, guard: Guard) -> Iterator[tuple[Guard, Obj]]:

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import (
     BuildOptimizer,
@@ -20,6 +21,7 @@ from torchlint.api import (
     text,
 )
 
+from ..repairs.gradients import keep_in_a_list
 from ..wording import told
 
 
@@ -83,6 +85,7 @@ class ExhaustedParameters(Rule):
                 f"{what} is already used up here, so `{_consumer(second)}` gets no parameters",
                 "keep the parameters in a `list`",
                 story,
+                fix=partial(keep_in_a_list, iterator, first, second),
             )
 
 

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import (
     ALWAYS,
@@ -23,6 +24,7 @@ from torchlint.api import (
     text,
 )
 
+from ..repairs.gradients import move_clip
 from ..wording import told
 
 HUGE = 1e6
@@ -95,7 +97,8 @@ class MisplacedClip(Rule):
                 continue
             cause = Note(clip, "has no effect on any update", "clip")
             message = f"`{text(callee(clip))}` clips the gradients {when}"
-            yield Report(cause, message, "clip between `backward()` and `step()`", told(other, clip))
+            fix = partial(move_clip, trace, clip)
+            yield Report(cause, message, "clip between `backward()` and `step()`", told(other, clip), fix=fix)
 
 
 def only_measures(limit: Value | None) -> bool:

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import (
     Backward,
@@ -19,6 +20,7 @@ from torchlint.api import (
     text,
 )
 
+from ..repairs.gradients import clear_gradients
 from ..wording import qualified, told
 from .leaked_gradient import leaks
 
@@ -80,7 +82,7 @@ def _uncleared(trace: Trace, backward: Backward, step: Step) -> Iterator[Report]
     again = next((s for s in later if s.guard & step.guard), None)
     if again is None:
         if _is_never_cleared(trace, step):
-            yield _report(backward, step, step, f"`{step.frame.name}` is called again with no clear in between")
+            yield _report(trace, backward, step, step, f"`{step.frame.name}` is called again with no clear in between")
         return
     guard = backward.guard & step.guard & again.guard
     if not trace.gradients.applied(again) or not trace.possible(guard) or _is_rewritten(trace, backward, again):
@@ -96,7 +98,7 @@ def _uncleared(trace: Trace, backward: Backward, step: Step) -> Iterator[Report]
                     else f"`{text(subject(step))}` is an ordinary optimizer of that model"
                 )
                 if owned.seen or not _has_clear(trace, backward, again) or _clears_others_only(trace, backward, again):
-                    yield _report(backward, step, again, unseen)
+                    yield _report(trace, backward, step, again, unseen)
                     return
 
 
@@ -128,11 +130,12 @@ def _is_never_cleared(trace: Trace, step: Step) -> bool:
     return not any(obj is step.optimizer or obj.cls is not None for obj in given)
 
 
-def _report(backward: Backward, step: Step, again: Step, unseen: str | None) -> Report:
+def _report(trace: Trace, backward: Backward, step: Step, again: Step, unseen: str | None) -> Report:
     message, confidence = qualified(f"`{text(again)}` also applies the gradients of all earlier steps", unseen)
     cause = Note(again, "applies the old gradients along with the new", "step")
     story = [
         *told(Note(backward, "adds to `.grad`", "backward"), again),
         Note(step, "leaves `.grad` as it is", "earlier step"),
     ]
-    return Report(cause, message, "call `zero_grad()` on the optimizer before each backward pass", story, confidence)
+    help_ = "call `zero_grad()` on the optimizer before each backward pass"
+    return Report(cause, message, help_, story, confidence, partial(clear_gradients, trace, again))

@@ -1,10 +1,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import NEVER, Clipping, Note, Report, Rule, Scaling, Step, Trace, callee, sources, text
 
 from ..optimizers.misplaced_clip import only_measures
+from ..repairs.gradients import unscale_first
 from ..wording import told
 from .scaling import may_unscale, scaled_paths
 
@@ -78,7 +80,8 @@ class ClipBeforeUnscale(Rule):
                     message = (
                         f"`{text(callee(clip))}` clips gradients that are still scaled, so the limit is far too low"
                     )
-                    yield Report(cause, message, "call `scaler.unscale_(optimizer)` before clipping", story)
+                    fix = partial(unscale_first, trace, backward, clip, step)
+                    yield Report(cause, message, "call `scaler.unscale_(optimizer)` before clipping", story, fix=fix)
                     break
 
 

@@ -64,9 +64,9 @@ def copy_kept_value(trace: Trace, stale: StaleAlias) -> Fix | None:
     if not isinstance(alias, View):
         return _copy_what_is_stored(trace, stale)
     if alias.operation == "state_dict":
-        return _copy_state_dict(stale)
+        return _copy_state_dict(trace, stale)
     if site(stale.place) != site(alias):
-        return _copy_a_helpers_result(stale)
+        return _copy_a_helpers_result(trace, stale)
     if alias.operation in LISTING:
         return _copy_each(code) or _copy_what_is_stored(trace, stale)
     if alias.operation == "grad":
@@ -83,17 +83,18 @@ def _is_a_handle(trace: Trace, alias: Obj) -> bool:
     return any(alias in views(tensor) for tensor in (*trained, *written))
 
 
-def _copy_state_dict(stale: StaleAlias) -> Fix | None:
+def _copy_state_dict(trace: Trace, stale: StaleAlias) -> Fix | None:
     if code_at(stale.place).name == "state_dict":
         return deep_copy(code_at(stale.place))
     made = code_at(stale.alias)
-    return _copy_a_helpers_result(stale) or (deep_copy(made) if made.name == "state_dict" else None)
+    return _copy_a_helpers_result(trace, stale) or (deep_copy(made) if made.name == "state_dict" else None)
 
 
-def _copy_a_helpers_result(stale: StaleAlias) -> Fix | None:
+def _copy_a_helpers_result(trace: Trace, stale: StaleAlias) -> Fix | None:
     """The helper stays as it is, since its other callers may want the live tensors."""
-    code, store = code_at(stale.place), stale.store
-    if store is None or code != code_at(given(store)) or stale.alias.frame.is_generator:
+    code, stores = code_at(stale.place), (store for _, store in trace.storage.stores(stale.alias))
+    store = next((each for each in stores if site(given(each)) == site(stale.place)), None)
+    if store is None or stale.alias.frame.is_generator:
         return None
     if _stores_only(store, stale.alias):
         return deep_copy(code) if code.kind != "Call" or _gives_many(stale.alias) else clone(code, stale.alias)

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from torchlint.api import (
@@ -28,6 +29,7 @@ from torchlint.api import (
     text,
 )
 
+from ..repairs.statements import keep_result
 from ..wording import qualified
 
 FUNCTIONS = tables.DROPOUTS | {"normalize", "pad", "interpolate"}
@@ -87,7 +89,8 @@ class DiscardedResult(Rule):
             )
             cause = Note(discard, "returns a new tensor", "discard")
             story = [cause, Note(later, "gets the unchanged one", "use")]
-            yield Report(cause, message, "assign the result, or use the in-place method", story, confidence)
+            fix = partial(keep_result, discard, tensor.receiver)
+            yield Report(cause, message, "assign the result, or use the in-place method", story, confidence, fix)
 
 
 class _Dropped(NamedTuple):

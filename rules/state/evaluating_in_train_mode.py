@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from torchlint.api import (
@@ -39,6 +40,7 @@ from torchlint.api import (
     text,
 )
 
+from ..repairs.modes import start_evaluating
 from ..wording import qualified
 from .mode_dependence import mode_dependent_run
 
@@ -121,7 +123,9 @@ class EvaluatingInTrainMode(Rule):
                     Note(event, "depends on the mode", "forward"),
                     Note(score, "uses the result"),
                 ]
-                yield Report(cause, message, "call `eval()` before it, and `train()` afterwards", story, confidence)
+                help_ = "call `eval()` before it, and `train()` afterwards"
+                fix = partial(start_evaluating, trace, call.model, event, learnt.at)
+                yield Report(cause, message, help_, story, confidence, fix)
 
 
 class _ModelCall(NamedTuple):

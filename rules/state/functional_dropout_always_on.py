@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import (
     Const,
@@ -27,6 +28,7 @@ from torchlint.api import (
     text,
 )
 
+from ..repairs.layers import follow_the_mode
 from ..wording import qualified
 
 ATTENTION = "scaled_dot_product_attention"
@@ -107,7 +109,8 @@ class FunctionalDropoutAlwaysOn(Rule):
             cause = Note(operation, "does not know the module's mode", "dropout")
             method = frames[methods[0]].function
             story = [Note(Place(frames[methods[0]], method.node), "runs in eval mode too")] if method else []
-            yield Report(cause, message, help_, [*story, cause], confidence)
+            fix = partial(follow_the_mode, operation, "dropout_p" if is_attention else None)
+            yield Report(cause, message, help_, [*story, cause], confidence, fix)
 
 
 def _unconditional_rate(operation: Operation) -> Value | None:

@@ -1,9 +1,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import Note, Report, Rule, Trace, site, subject, text
 
+from ..repairs.statements import make_effective
 from ..wording import qualified
 from .ignored_writes import FINDERS
 
@@ -51,4 +53,5 @@ class IneffectiveAssignment(Rule):
                 story = [Note(write.target, "is left as it was", "target"), cause]
                 if site(write.target) == site(write.at):
                     story[0] = Note(subject(write.at), "is left as it was", "target")
-                yield Report(cause, message, write.help, story, confidence)
+                fix = partial(make_effective, write.at, write.target, write.role)
+                yield Report(cause, message, write.help, story, confidence, fix)

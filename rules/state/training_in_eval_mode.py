@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import (
     ALWAYS,
@@ -26,6 +27,7 @@ from torchlint.api import (
     text,
 )
 
+from ..repairs.modes import resume_training
 from ..wording import qualified, told
 from .mode_dependence import mode_dependent_run
 
@@ -98,7 +100,7 @@ class TrainingInEvalMode(Rule):
         deliberate = {switch.module for switch, evaluation in evaluations.items() if evaluation is None}
         for switch, uses in found.items():
             if switch.module not in deliberate:
-                yield _report(switch, *max(uses, key=lambda use: use[2]))
+                yield _report(trace, switch, *max(uses, key=lambda use: use[2]))
 
 
 def _left_in_eval(trace: Trace, module: Obj, forward: Computation, guard: Guard) -> SetMode | None:
@@ -147,7 +149,7 @@ def _evaluation(trace: Trace, switch: SetMode, forward: Computation) -> Computat
     return None
 
 
-def _report(switch: SetMode, forward: Computation, backward: Backward, is_sure: bool) -> Report:
+def _report(trace: Trace, switch: SetMode, forward: Computation, backward: Backward, is_sure: bool) -> Report:
     message, confidence = qualified(
         f"`{text(subject(switch))}` is still in eval mode when training goes on",
         None if is_sure else "it has dropout or batch norm",
@@ -159,4 +161,5 @@ def _report(switch: SetMode, forward: Computation, backward: Backward, is_sure: 
         Note(forward, "runs in eval mode", "forward"),
         Note(backward, "trains on it", "backward"),
     ]
-    return Report(cause, message, "call `train()` after the evaluation", story, confidence)
+    fix = partial(resume_training, trace, switch, forward, backward)
+    return Report(cause, message, "call `train()` after the evaluation", story, confidence, fix)

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import (
     Call,
@@ -28,6 +29,7 @@ from torchlint.api import (
     text,
 )
 
+from ..repairs.layers import register_layers
 from ..wording import told
 
 REGISTERING = frozenset(
@@ -96,7 +98,8 @@ class UnregisteredModule(Rule):
                     "Dict" if isinstance(container, Dict) else "List"
                 )
                 story = told(Note(lost[0], "is held by nothing else", "layer"), store)
-                yield Report(cause, message, f"use `nn.{wrapper}`", [cause, *story])
+                fix = partial(register_layers, store, container)
+                yield Report(cause, message, f"use `nn.{wrapper}`", [cause, *story], fix=fix)
 
 
 def _matters(layer: Obj) -> bool:

@@ -102,4 +102,4 @@ def _offer_fixes(session: Session, outcome: Outcome, fixer: Fixer | None = None,
     if far := len(fixes) - len(near):
         session.say(f"{count(far, 'fix', 'fixes')} would edit a file that is excluded or was not named.")
     if futile := sum(finding in refused for finding in outcome.findings):
-        session.say(f"{count(futile, 'fix was', 'fixes were')} taken back, for not parsing or not ending the finding.")
+        session.say(f"{count(futile, 'fix was', 'fixes were')} tried and taken back, as the result was no better.")

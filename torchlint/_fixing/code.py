@@ -14,6 +14,7 @@ from torchlint._syntax.source import Source
 
 #: Nodes that only hold punctuation around their `value`.
 _WRAPPERS = (cst.Arg, cst.Element, cst.Index)
+_PRIMARIES = (cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.List, cst.ListComp, cst.Dict, cst.DictComp)
 _SKIPPED = (*_WRAPPERS, cst.SubscriptElement, cst.AssignTarget, cst.SimpleStatementLine, cst.BaseSuite)
 
 
@@ -93,6 +94,14 @@ class Code:
         """The innermost statement that it is a part of, or itself."""
         statements = (cst.BaseSmallStatement, cst.BaseCompoundStatement)
         return next((code for code in (self, *self.around()) if isinstance(code._node, statements)), self)
+
+    @property
+    def is_primary(self) -> bool:
+        """Whether it needs no brackets as an operand."""
+        return isinstance(self._node, _PRIMARIES)
+
+    def is_before(self, other: Code) -> bool:
+        return self._source is other._source and self._span[1] <= other._span[0]
 
     @property
     def _span(self) -> Span:

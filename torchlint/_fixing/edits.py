@@ -12,8 +12,8 @@ from torchlint._finding import Position, TextEdit
 from torchlint._fixing.code import Code, Unfixable, code_at, indentation, line_above, line_below, line_end, splice
 from torchlint._fixing.imports import spell
 from torchlint._syntax.scan import comments
+from torchlint._syntax.source import Source
 
-_PRIMARIES = (cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.List, cst.ListComp, cst.Dict, cst.DictComp)
 #: They need brackets of their own as an argument.
 _BARE = (cst.Tuple, cst.GeneratorExp, cst.Yield)
 #: What is in them does not run when, or as often as, their statement does.
@@ -43,9 +43,8 @@ def replace(at: Located | Code, *pieces: Piece) -> Edit:
         old, new = source.between((cursor, until)), _render(pending, code, edits)
         if any(comments(old)):
             raise Unfixable
-        after_a_word = source.lines[cursor.row - 1][: cursor.column - 1][-1:].isalnum()
-        if cursor == code._span[0] and after_a_word and new[:1].isidentifier():
-            new = " " + new  # as in `return[x]`
+        if cursor == code._span[0]:
+            new = _spaced(source, cursor, new)
         if new != old:
             edits.append(splice(source, cursor, until, new))
 
@@ -62,13 +61,18 @@ def replace(at: Located | Code, *pieces: Piece) -> Edit:
 def append(at: Located | Code, suffix: str) -> Edit:
     """Adds such as ".clone()" to an expression, in brackets if it needs them."""
     code = _expression(at)
-    return replace(code, code, suffix) if isinstance(code._node, _PRIMARIES) else replace(code, "(", code, ")" + suffix)
+    return replace(code, code, suffix) if code.is_primary else replace(code, "(", code, ")" + suffix)
 
 
 def wrap(at: Located | Code, function: str | Imported) -> Edit:
     """Passes an expression through a function."""
     code = _expression(at)
-    opening, closing = ("((", "))") if isinstance(code._node, _BARE) else ("(", ")")
+    node, source = code._node, code._source
+    if isinstance(node, cst.GeneratorExp) and node.lpar:  # its own brackets serve the call
+        start, imports = source.layout.span(node.lpar[-1])[0], Edit()
+        name = _spaced(source, start, _render([function], code, imports))
+        return [*imports, splice(source, start, start, name)]
+    opening, closing = ("((", "))") if isinstance(node, _BARE) else ("(", ")")
     return replace(code, function, opening, code, closing)
 
 
@@ -88,10 +92,12 @@ def set_keyword(at: Located | Code, keyword: str, value: str) -> Edit:
     return [splice(source, end, end, f", {keyword}={value}")]
 
 
-def insert_before(at: Located | Code, *pieces: Piece) -> Edit:
-    """A simple statement before the one that holds a place."""
+def insert_before(at: Located | Code, *pieces: Piece, under: str | None = None) -> Edit:
+    """A simple statement before the one that holds a place. `under` gives it a header, such as "if scaler:"."""
     statement, edits = _statement(at), Edit()
     text, (start, _) = _render(pieces, statement, edits), statement._span
+    if under is not None:
+        text = _header(statement, under) + text
     if _shares_its_line(statement):
         return [*edits, splice(statement._source, start, start, f"{text}; ")]
     return [*edits, line_above(statement._source, start.row, text)]
@@ -106,6 +112,15 @@ def insert_after(at: Located | Code, *pieces: Piece) -> Edit:
     if _shares_its_line(statement):
         return [*edits, splice(statement._source, end, end, f"; {text}")]
     return [*edits, line_below(statement._source, start.row, end.row, text)]
+
+
+def enclose(at: Located | Code, header: str) -> Edit:
+    """Puts the simple statement that holds a place under a header, such as "for group in groups:"."""
+    statement = _statement(at)
+    if not isinstance(statement._node, cst.BaseSmallStatement):
+        raise Unfixable
+    start = statement._span[0]
+    return [splice(statement._source, start, start, _header(statement, header))]
 
 
 def delete(at: Located | Code) -> Edit:
@@ -131,6 +146,20 @@ def move_after(at: Located | Code, to: Located | Code) -> Edit:
     """Moves the statement that holds `at`, with its comment, to just after the one that holds `to`."""
     removal, text = _lift(_statement(at), _statement(to))
     return [removal, *insert_after(to, text)]
+
+
+def _spaced(source: Source, at: Position, text: str) -> str:
+    """So that it does not run into a keyword, as in `return[x]`."""
+    after_a_word = source.lines[at.row - 1][: at.column - 1][-1:].isalnum()
+    return f" {text}" if after_a_word and text[:1].isidentifier() else text
+
+
+def _header(statement: Code, header: str) -> str:
+    """With the start of its body's first line."""
+    if _shares_its_line(statement):
+        raise Unfixable
+    source = statement._source
+    return f"{header}\n{indentation(source, statement._span[0].row)}{source.layout.tree.default_indent}"
 
 
 def _render(pieces: Sequence[Piece], at: Code, imports: Edit) -> str:

@@ -1,7 +1,7 @@
 """Applies fixes in memory, and checks again until none is left. Only then is anything written.
 
-A fix that does not parse, or that leaves its finding standing, is taken back. That is why a second
-run changes nothing, whatever a rule offers.
+A fix that does not parse, that leaves its finding standing, or that trades it for another rule's is
+taken back. That is why a second run changes nothing, whatever a rule offers.
 """
 
 from __future__ import annotations
@@ -116,6 +116,8 @@ class Fixer:
         if futile := {f for f in chosen if still_stands(f, edits, self.outcome.findings, outcome.findings)}:
             self.refused |= futile
             return False
+        if spoilt := _with_new_faults(self.outcome, outcome):
+            return self._refuse_among([f for f in chosen if f.label.path in spoilt] or chosen)
         self._after, self.outcome = contents, outcome
         self._fixed.update(edits_of(finding)[-1].path for finding in chosen)
         self._edited_lately.update(edits)
@@ -161,6 +163,12 @@ class Fixer:
             return False
         self.outcome = self._recheck(self._files, self._after)
         return True
+
+
+def _with_new_faults(before: Outcome, after: Outcome) -> set[Path]:
+    """The files in which a rule that had nothing to report now has, and offers no fix to follow up with."""
+    known = {(finding.label.path, finding.code) for finding in before.findings}
+    return {f.label.path for f in after.findings if f.fix is None and (f.label.path, f.code) not in known}
 
 
 def _collide(one: TextEdit, other: TextEdit) -> bool:

@@ -22,7 +22,7 @@ _BINDING_FIELDS = ("name", "target", "rest")
 def spell(dotted: str, at: Code) -> tuple[str, list[TextEdit]]:
     """The expression for a name such as "copy.deepcopy", and the import that it needs, if any."""
     names = _Names(at)
-    for name, meaning in names.imported():
+    for name, meaning in sorted(names.imported(), key=lambda pair: -len(pair[1])):
         if dotted == meaning or dotted.startswith(meaning + "."):
             return name + dotted[len(meaning) :], []
     module, _, member = dotted.rpartition(".")
