@@ -79,6 +79,8 @@ class Job:
     relocate: bool = False
     #: Whether a snippet's training steps zero the gradients, as torch did before 2.0, and do not drop them.
     clear_in_place: bool = False
+    #: Whether it runs as the ranks of a stand-in process group, and whether the code could do without one.
+    group: Literal["needed", "assumed"] | None = None
 
 
 @dataclass(frozen=True)

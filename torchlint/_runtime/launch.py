@@ -13,15 +13,19 @@ from typing import NoReturn
 
 from torchlint._claim import JOB_VARIABLE
 from torchlint._runtime.loader import Loader
+from torchlint._runtime.workers import Workers
 
 MAX_MESSAGE = 200
 NO_CUDA = re.compile(r"not compiled with CUDA|No CUDA GPUs|no NVIDIA driver|from the 'CUDA' backend|on a CUDA device")
+NO_GROUP = re.compile(r"process group has not been initialized|env:// rendezvous|^'((LOCAL_)?RANK|WORLD_SIZE)'$")
 RUN_SCRIPT = "from torchlint._runtime.launch import run_command_script; run_command_script()"
 
 _command_loader: Loader | None = None
 
 
 def run_job(folder: str) -> NoReturn:
+    from torchlint._runtime import group
+
     loader = Loader(Path(folder))
     job, status = loader.job, 0
     _stay_in(loader.folder / "scratch")
@@ -29,9 +33,13 @@ def run_job(folder: str) -> NoReturn:
     sys.path[:] = [str(Path(job.path).parent), *sys.path, *job.search_path]
     sys.argv = [job.path]
     loader.install()
-    _seed()
+    Workers(loader).install()
+    rank = group.fork_ranks() if job.group else 0
+    _seed(rank)
     session = loader.session
     try:
+        if job.group:
+            group.provide_group(session, rank, loader.folder)
         if job.mode == "snippet":
             from torchlint._runtime.snippet import run_snippet
 
@@ -78,14 +86,14 @@ def _stay_in(scratch: Path) -> None:
     os.chdir = chdir  # type: ignore[assignment]
 
 
-def _seed() -> None:
+def _seed(rank: int) -> None:
     """Makes the evidence the same on every run. A script's own seeds come later, and win."""
     import torch
 
-    random.seed(0)
-    torch.manual_seed(0)
+    random.seed(rank)
+    torch.manual_seed(rank)
     if numpy := sys.modules.get("numpy"):
-        numpy.random.seed(0)
+        numpy.random.seed(rank)
 
 
 def explain(error: BaseException, loader: Loader) -> tuple[str, str]:
@@ -105,6 +113,8 @@ def explain(error: BaseException, loader: Loader) -> tuple[str, str]:
         return f"it ran out of memory: {raised}", "error"
     if NO_CUDA.search(str(error)):
         return raised, "no cuda"
+    if NO_GROUP.search(str(error)):
+        return raised, "no group"
     reads_setting = bool(own) and re.search(r"\b(argv|environ)\b", own[-1].line or "")
     lacks = isinstance(error, ImportError | OSError | NameError) or (isinstance(error, LookupError) and reads_setting)
     return raised, "missing" if lacks or re.search(
@@ -120,6 +130,7 @@ def join_command() -> None:
         return
     _command_loader = Loader(Path(folder))
     _command_loader.install()
+    Workers(_command_loader).install()
     if sys.argv and _command_loader.is_flagged(sys.argv[0]):
         flags = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv)]
         os.execv(sys.executable, [sys.executable, *flags, "-c", RUN_SCRIPT, *sys.argv])

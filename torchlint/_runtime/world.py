@@ -46,6 +46,9 @@ class World:
         if role is None and last == "device":
             self.tell(name, self.session.job.device)
             return torch.device(self.session.job.device)
+        if role is None and self.session.job.group and re.fullmatch(r"(\w+_)?(rank|world_size)", last):
+            self.tell(name, "that of the process group")
+            return torch.distributed.get_rank() if last.endswith("rank") else torch.distributed.get_world_size()
         words = last.lower().split("_")
         for pattern, number in NUMBERS.items() if role is None and not name.endswith(")") else ():
             if re.fullmatch(pattern, words[-1]) or (number == WIDTH and words[0] in ("n", "num")):

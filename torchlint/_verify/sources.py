@@ -18,6 +18,7 @@ MAX_ANCESTORS = 4
 PROJECT_MARKERS = ("pyproject.toml", "setup.py", ".git")
 #: Running these would build, test or serve the project, and not train.
 NOT_ENTRY_SCRIPTS = re.compile(r"setup|conf|conftest|noxfile|manage|__init__|test_.*|.*_test")
+LAUNCHERS = frozenset({"spawn", "start_processes", "Process", "notebook_launcher", "elastic_launch"})
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -41,7 +42,19 @@ def _words(path: Path) -> frozenset[str]:
 
 
 def mentions_cuda(paths: Iterable[str]) -> bool:
-    return any({"cuda", "gpu"} & (_words(Path(path)) | _imported_names(Path(path))) for path in paths)
+    return any({"cuda", "gpu"} & _names(path) for path in paths)
+
+
+def mentions_ranks(paths: Iterable[str]) -> bool:
+    return any({"distributed", "DistributedDataParallel"} & _names(path) for path in paths)
+
+
+def starts_workers(paths: Iterable[str]) -> bool:
+    return any(not LAUNCHERS.isdisjoint(_names(path)) for path in paths)
+
+
+def _names(path: str) -> frozenset[str]:
+    return _words(Path(path)) | _imported_names(Path(path))
 
 
 @cache

@@ -127,7 +127,7 @@ class _Device:
 
     def _snippets(self, index: int, path: Path, claim: Claim) -> Iterator[Job]:
         scripts = list(self._attempts[index])
-        lacking = any(attempt.failure_kind == "missing" for attempt in scripts)
+        lacking = any(attempt.failure_kind in ("missing", "no group") for attempt in scripts)
         if scripts and not lacking and (claim.from_script or any(attempt.reached for attempt in scripts)):
             return
         if claim.from_script:
@@ -160,6 +160,25 @@ class _Device:
             result = self._runner.run(replace(job, relocate=True))
         for index in job.claims:
             self._attempts[index].append(_weigh(job, index, result))
+        if grouped := self._in_a_group(job, result):
+            self._run(grouped)
+
+    def _in_a_group(self, job: Job, result: Result) -> Job | None:
+        """The same job as two ranks, if it stopped for want of a process group or a probe needs one."""
+        if job.group or job.mode == "command":
+            return None
+        paths = {job.path, *(path for claim in job.claims.values() for path in claim.paths)}
+        if not job.functions and sources.starts_workers(paths):
+            return None
+        is_lacking = result.kind == "no group"
+        asking = {record["claim"] for record in result.records if record.get("needs_ranks")}
+        claims = {n: c for n, c in job.claims.items() if (is_lacking or n in asking) and not self._is_decided(n)}
+        grouped = replace(job, claims=claims, relocate=job.relocate or (job.device == "cpu" and job.mentions_cuda))
+        return (
+            replace(grouped, group="needed" if is_lacking or sources.mentions_ranks(paths) else "assumed")
+            if claims
+            else None
+        )
 
 
 def _weigh(job: Job, index: int, result: Result) -> _Attempt:
