@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -33,6 +33,10 @@ class _Write:
 
 def _read(holder: Any, key: Any) -> Any:
     return holder.get(key) if isinstance(holder, Mapping) else getattr(holder, "__dict__", {}).get(key)
+
+
+def _setting(key: object) -> str:
+    return "lr" if key == "learning_rate" else str(key)
 
 
 def _shown(setting: object) -> str:
@@ -97,7 +101,9 @@ class IneffectiveAssignmentProbe(Probe):
             self._current = _Write(spot, None, name, next(program_frames()).f_locals.get(name))
 
     def assigning(self, spot: Spot, holder: object, key: object) -> None:
-        if spot.role != "target":
+        if spot.role == "optimizer setting" and isinstance(holder, Optimizer):
+            self._current = _Write(spot, holder, key, holder.param_groups[0].get(_setting(key)))
+        elif spot.role != "target":
             self._current = _Write(spot, holder, key, _read(holder, key))
 
     def after(self, spot: Spot, value: object) -> None:
@@ -126,7 +132,7 @@ class IneffectiveAssignmentProbe(Probe):
     def after_forward(self, module: nn.Module, inputs: tuple[object, ...], output: object) -> None:
         for key, write in list(self._writes.items()):
             if write.spot.role == "training" and depends_on_mode(module):
-                self._judge_mode(write, module, effect(module, inputs, output))
+                self._judge_mode(write, module, partial(effect, module, inputs, output))
             elif write.values is not None and any(overlap(write.old, w) for w in module.parameters(recurse=False)):
                 self._judge_weight(self._writes.pop(key))
 
@@ -170,21 +176,20 @@ class IneffectiveAssignmentProbe(Probe):
         elif weights:
             self.refute(f"after `{write.spot.text}`, the weights had `requires_grad={wanted}`")
 
-    def _judge_mode(self, write: _Write, layer: nn.Module, did: str) -> None:
+    def _judge_mode(self, write: _Write, layer: nn.Module, did: Callable[[], str]) -> None:
         model, wanted = write.holder, bool(write.new)
         if isinstance(model, nn.Module) and model.training == wanted and any(layer is each for each in model.modules()):
             if layer.training != wanted:
-                self.confirm(f"after `{write.spot.text}`, its {did}")
+                self.confirm(f"after `{write.spot.text}`, its {did()}")
             else:
                 self.refute(f"after `{write.spot.text}`, its {kind(layer)} was in that mode too")
 
     def _judge_setting(self, write: _Write, groups: list[dict[str, Any]], did: str) -> None:
-        setting = "lr" if write.key == "learning_rate" else write.key
+        setting = _setting(write.key)
         used = [group[setting] for group in groups if setting in group]
         if used and all(_shown(value) != _shown(write.new) for value in used):
-            self.confirm(
-                f"`{write.spot.text}` asked for {_shown(write.new)}, and the optimizer {did} {setting}={_shown(used[0])}"
-            )
+            asked = f"`{write.spot.text}` asked for {_shown(write.new)}"
+            self.confirm(f"{asked}, and the optimizer {did} {setting}={_shown(used[0])}")
         elif used and write.old is not None and write.old != write.new:
             self.refute(f"the optimizer followed `{write.spot.text}` from {_shown(write.old)} to {_shown(write.new)}")
 

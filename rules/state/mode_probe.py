@@ -46,7 +46,7 @@ def effect(layer: nn.Module, inputs: tuple[object, ...], output: object) -> str:
         batches = int(layer.num_batches_tracked or 0)
         if layer.training:
             return f"{ran}, normalised by the batch's own statistics, and added them to its record as batch {batches}"
-        return f"{ran}, and its running statistics stayed at those of {batches} batches"
+        return f"{ran}, and its running statistics stayed as they were after batch {batches}"
     rate = f"at a rate of {_rate(layer):g}"
     if not layer.training:
         return f"{ran} and dropped nothing, {rate}"
