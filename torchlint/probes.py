@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from torchlint._claim import Mode, Spot
-from torchlint._runtime.memory import arrays_in, as_tensor, difference, live_weights, overlap
+from torchlint._runtime.memory import arrays_in, as_tensor, difference, live, live_weights, overlap
 
 if TYPE_CHECKING:
     from torchlint._runtime.session import Watch
 
-__all__ = ["Probe", "Spot", "arrays_in", "as_tensor", "difference", "live_weights", "overlap"]
+__all__ = ["Probe", "Spot", "arrays_in", "as_tensor", "difference", "live", "live_weights", "overlap"]
 
 _FULLY_WATCHED_PASSES = 10
 _SAMPLING_STRIDE = 7  # a prime, so as not to fall in step with a program's own periods
@@ -29,6 +29,8 @@ class Probe:
 
     #: Whether the fault needs a process group. Code that starts none is then run again, as two ranks.
     needs_ranks = False
+    #: Whether it needs a gradient scaler. A snippet's stand-in for one then really scales.
+    needs_scaler = False
 
     _watch: Watch
     _chances = 0

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import torch
@@ -16,26 +15,23 @@ from torch.optim import Optimizer
 
 from torchlint.probes import Probe, Spot, arrays_in, difference, live_weights, overlap
 
+from .graph_probe import saved_slots
+
 TORCH_NOTICED = "modified by an inplace operation"
 RECOMPUTED = "the graph recomputes or offloads what it saves, which hides the weights from the probe"
 #: Some operations save these, and compute no gradient from them in training.
 UNUSED = ("_raw_saved_bias", "_raw_saved_running_mean", "_raw_saved_running_var")
 
 
-@cache
-def _saved_slots(kind: type) -> list[str]:
-    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
-
-
 @dataclass(eq=False)
-class _Saved:
+class SavedValue:
     """It lives as long as the node of the graph that it is a hook of."""
 
     tensor: Tensor
     version: int
     operation: str
     affects_gradients: bool
-    used: list[_Saved]
+    used: list[SavedValue]
     values: Tensor | None = None
     written: bool = False
 
@@ -45,9 +41,9 @@ class _Saved:
 
 class SavedWeightProbe(Probe):
     def start(self) -> None:
-        self._saved: weakref.WeakSet[_Saved] = weakref.WeakSet()
-        self._used: list[_Saved] = []
-        self._pending: list[_Saved] = []
+        self._saved: weakref.WeakSet[SavedValue] = weakref.WeakSet()
+        self._used: list[SavedValue] = []
+        self._pending: list[SavedValue] = []
         self._write: Spot | None = None
         self._saw_graph = False
         self._watching: bool | None = None
@@ -109,20 +105,23 @@ class SavedWeightProbe(Probe):
             pending += inputs
             if "Checkpoint" in node.name():
                 self.doubt(RECOMPUTED)
-            for slot in _saved_slots(node.__class__):
+            for slot in saved_slots(node.__class__):
                 held = getattr(node, slot)
                 for raw in held if isinstance(held, tuple | list) else [held]:
                     # Unpacking would run the program's own hooks, such as a checkpoint's second forward pass.
                     if raw is not None and raw.unpack_hook is not None:
                         self.doubt(RECOMPUTED)
                     tensor = None if raw is None else raw.data
-                    if not isinstance(tensor, Tensor) or slot.startswith("_raw_saved_result"):
-                        continue
-                    if (tensor if tensor._base is None else tensor._base).is_leaf and tensor.layout is torch.strided:
+                    if isinstance(tensor, Tensor) and tensor.layout is torch.strided:
                         idle = slot in UNUSED or (slot == "_raw_saved_weight" and inputs[0] is None)
-                        saved = _Saved(tensor, tensor._version, node.name(), not idle, self._used)
-                        node.register_prehook(saved)
-                        self._saved.add(saved)
+                        saved = SavedValue(tensor, tensor._version, node.name(), not idle, self._used)
+                        if self._is_at_stake(node, slot, saved):
+                            node.register_prehook(saved)
+                            self._saved.add(saved)
+
+    def _is_at_stake(self, node: Any, slot: str, saved: SavedValue) -> bool:
+        tensor = saved.tensor
+        return not slot.startswith("_raw_saved_result") and (tensor if tensor._base is None else tensor._base).is_leaf
 
     def _before_write(self) -> None:
         self._pending = [saved for saved in self._saved if not saved.written]
@@ -137,14 +136,14 @@ class SavedWeightProbe(Probe):
         self._pending = []
 
     @staticmethod
-    def _change(saved: _Saved) -> str | None:
+    def _change(saved: SavedValue) -> str | None:
         """A perturbation that was undone leaves rounding errors."""
         old, new = saved.values, saved.tensor.detach()
         if old is None or (old.shape == new.shape and old.dtype == new.dtype and torch.allclose(old, new, 1e-6, 1e-7)):
             return None
         return difference(old, new)
 
-    def _story(self, saved: _Saved) -> str:
+    def _story(self, saved: SavedValue) -> str:
         name = next((name for name, weight in live_weights() if overlap(weight, saved.tensor)), "a tensor")
         write = self._write.text if self._write else ""
         return f"{saved.operation} saved {name}; `{write}` changed it"

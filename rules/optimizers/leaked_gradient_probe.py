@@ -5,17 +5,18 @@ from __future__ import annotations
 import weakref
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
-from torchlint.probes import Probe, Spot, live_weights
+from torchlint.probes import Probe, Spot
+
+from ..autograd.graph_probe import leaves
+from .gradient_probe import name_of, norm_of, parameters_of, sample_of, values_of
 
 STRAY, MAIN = "stray backward", "backward"
-SAMPLE_SIZE = 64
 
 
 @dataclass
@@ -27,27 +28,6 @@ class _Gradient:
     added: dict[str, float]
     tensor: weakref.ref[Tensor] | None = None
     sample: Tensor | None = None
-
-
-def _values(gradient: Tensor) -> Tensor:
-    return (gradient._values() if gradient.is_sparse else gradient).detach().flatten()
-
-
-def _sample(gradient: Tensor) -> Tensor:
-    values = _values(gradient)
-    return values[:: max(len(values) // SAMPLE_SIZE, 1)].to(torch.float32, copy=True)
-
-
-def _leaves(roots: list[Tensor]) -> list[Tensor]:
-    pending: list[Any] = [getattr(root, "grad_fn", None) for root in roots]
-    seen, leaves = set(), []
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            pending += [following for following, _ in node.next_functions]
-            leaves += [node.variable] if hasattr(node, "variable") else []
-    return leaves
 
 
 class LeakedGradientProbe(Probe):
@@ -63,11 +43,11 @@ class LeakedGradientProbe(Probe):
         self._forget_cleared()
         if spot := self.running(STRAY, MAIN):
             self._ran[spot.role] = spot
-            for leaf in _leaves(roots):
+            for leaf in leaves(roots):
                 self._hooks.append(leaf.register_hook(partial(self._note, spot.role, weakref.ref(leaf))))  # type: ignore[no-untyped-call]
 
     def _note(self, role: str, leaf: weakref.ref[Tensor], gradient: Tensor | None) -> None:
-        if gradient is not None and (norm := float(_values(gradient).abs().float().norm())) > 0:
+        if gradient is not None and (norm := norm_of(gradient)) > 0:
             self._gradients.setdefault(id(leaf()), _Gradient(leaf, {})).added[role] = norm
 
     def after_backward(self) -> None:
@@ -75,7 +55,7 @@ class LeakedGradientProbe(Probe):
             self._hooks.pop().remove()
         for gradient in self._gradients.values():
             if (leaf := gradient.leaf()) is not None and leaf.grad is not None:
-                gradient.tensor, gradient.sample = weakref.ref(leaf.grad), _sample(leaf.grad)
+                gradient.tensor, gradient.sample = weakref.ref(leaf.grad), sample_of(leaf.grad)
 
     def before_step(self, optimizer: Optimizer) -> None:
         step = self.running("step")
@@ -85,8 +65,7 @@ class LeakedGradientProbe(Probe):
             self._watching = self.due()
             return
         self._forget_cleared()
-        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        own = [gradient for parameter in parameters if (gradient := self._gradients.get(id(parameter)))]
+        own = [gradient for parameter in parameters_of(optimizer) if (gradient := self._gradients.get(id(parameter)))]
         if leaked := [gradient for gradient in own if len(gradient.added) == 2]:
             self._confirm(max(leaked, key=lambda gradient: gradient.added[STRAY]), step)
         elif any(STRAY in gradient.added for gradient in own):
@@ -98,7 +77,7 @@ class LeakedGradientProbe(Probe):
                 self._watching, self._gradients = False, {}
 
     def _confirm(self, gradient: _Gradient, step: Spot) -> None:
-        name = next((name for name, weight in live_weights() if weight is gradient.leaf()), "a parameter")
+        name = name_of(gradient.leaf())
         stray = self._stray_text
         self.confirm(
             f"`{step.text}` applied to {name} a gradient of norm {gradient.added[STRAY]:.3g} from `{stray}`, "
@@ -117,9 +96,9 @@ class LeakedGradientProbe(Probe):
         leaf = gradient.leaf()
         if leaf is None or leaf.grad is None or gradient.sample is None or gradient.tensor is None:
             return False
-        if not bool(_values(leaf.grad).any()):
+        if not bool(values_of(leaf.grad).any()):
             return False
-        old, new = gradient.sample, _sample(leaf.grad)
+        old, new = gradient.sample, sample_of(leaf.grad)
         comparable = old.shape == new.shape and bool(old.any() or gradient.tensor() is leaf.grad)
         if comparable and (torch.equal(old, new) or torch.allclose(old / old.norm(), new / new.norm(), atol=1e-5)):
             return True

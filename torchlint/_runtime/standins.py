@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
+from torch.amp.grad_scaler import GradScaler
 
 from torchlint._runtime import batches
 from torchlint._runtime.batches import WIDTH
@@ -263,15 +264,26 @@ class StandIn(nn.Module):
         return None
 
     def step(self, *arguments: Any, **options: Any) -> Any:
-        if arguments and isinstance(arguments[0], torch.optim.Optimizer | StandIn) and "scale" in self._parts:
-            return arguments[0].step()
+        if arguments and isinstance(arguments[0], torch.optim.Optimizer | StandIn):
+            if self._world.needs_scaler:
+                return self._scaler().step(arguments[0])
+            if "scale" in self._parts:
+                return arguments[0].step()
         if vars(self).get("_clears") or self._world.is_at("write", "step"):
             return self._optimizer().step(*[each for each in arguments[:1] if inspect.isfunction(each)])
         return StandIn(self._world, f"{self._name}.step(...)")
 
     def scale(self, loss: Tensor) -> Tensor:
         self._parts["scale"] = None
-        return loss
+        return self._scaler().scale(loss) if self._world.needs_scaler else loss
+
+    def _scaler(self) -> _Scaler:
+        if "_working_scaler" not in vars(self):
+            self._world.tell(self._name, "a gradient scaler that is switched on")
+            scaler = vars(self)["_working_scaler"] = _Scaler(self._world.session.job.device)
+            self._parts.update(unscale_=scaler.unscale_, update=scaler.update, get_scale=scaler.get_scale)
+        found: _Scaler = vars(self)["_working_scaler"]
+        return found
 
     def backward(self, loss: Any = None, **options: Any) -> None:
         _as_tensor(self if loss is None else loss).mean().backward(**options)
@@ -314,6 +326,29 @@ class StandIn(nn.Module):
 
     def __neg__(self) -> Tensor:
         return -self._tensor()
+
+
+class _Scaler(GradScaler):
+    """It takes stand-ins for optimizers. A scaler tells optimizers by identity, so each stays one until `update`."""
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        self._optimizers: dict[StandIn, torch.optim.Optimizer] = {}
+
+    def _real(self, optimizer: Any) -> Any:
+        if isinstance(optimizer, StandIn) and optimizer not in self._optimizers:
+            self._optimizers[optimizer] = optimizer._optimizer()
+        return self._optimizers.get(optimizer, optimizer)
+
+    def unscale_(self, optimizer: Any) -> None:
+        super().unscale_(self._real(optimizer))
+
+    def step(self, optimizer: Any, *arguments: Any, **options: Any) -> float | None:
+        return super().step(self._real(optimizer), *arguments, **options)
+
+    def update(self, new_scale: float | Tensor | None = None) -> None:
+        self._optimizers.clear()
+        super().update(new_scale)
 
 
 def _is_data(value: object) -> bool:

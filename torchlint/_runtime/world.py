@@ -34,6 +34,10 @@ class World:
         self.batch = batches.FEATURES
         self._comparisons: Counter[tuple[str, int]] = Counter()
 
+    @property
+    def needs_scaler(self) -> bool:
+        return any(watch.probe is not None and watch.probe.needs_scaler for watch in self.session.watches.values())
+
     def tell(self, name: str, what: str) -> None:
         self.session.stand_in(f"`{name}`: {what}")
 
