@@ -1,4 +1,4 @@
-"""Times each core rule's training loop bare, and under `torchlint verify`.
+"""Times a training loop for each probe bare, and under `torchlint verify`.
 
     python benchmarks/probe_overhead.py [WIDTH [STEPS]]
 
@@ -17,8 +17,10 @@ from pathlib import Path
 import torch
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from switched import SWITCHED
+from switched import SWITCHED as CORE
+from switched_training import SWITCHED_TRAINING
 
+SWITCHED = {**CORE, **SWITCHED_TRAINING}
 REPEATS = 3
 ALLOWED = 2.0
 RUN_ALL = "import runpy, sys\nfor name in sys.argv[1:]:\n    runpy.run_path(name, run_name='__main__')\n"
@@ -46,7 +48,7 @@ def main(width: str = "256", steps: str = "1000") -> int:
     for file in SWITCHED:
         without, under = (min(run[side][file] for run in runs) for side in (0, 1))
         ratios.append(under / without)
-        print(f"{file}  bare {without:6.2f} s  probed {under:6.2f} s  {ratios[-1]:.2f}x")
+        print(f"{file:22}bare {without:6.2f} s  probed {under:6.2f} s  {ratios[-1]:.2f}x")
     return int(max(ratios) > ALLOWED)
 
 
