@@ -1,7 +1,7 @@
 from importlib.metadata import version
 
 import pytest
-from drivers import BIN, BUGGY, CALLER, CLEAN, HELPER, LIKELY, install_pack, places, run, torchlint, write
+from drivers import BIN, BUGGY, CALLER, CLEAN, HELPER, LIKELY, PACK, install_pack, places, run, torchlint, write
 
 
 def flake8(cwd, *arguments, **options):
@@ -93,3 +93,36 @@ def test_a_broken_pack_is_named(tmp_path):
     done = flake8(tmp_path, env=install_pack(tmp_path, "import absent"))
     message = "torchlint: the rule pack `acme` failed to load: ModuleNotFoundError: No module named 'absent'\n"
     assert (done.returncode, done.stderr) == (1, message)
+
+
+def test_torchlints_settings_hold(tmp_path):
+    settings = """\
+min-confidence = "certain"
+per-file-ignores = {"old.py" = ["TL1"]}
+src = ["libs"]
+local-rules = ["lint"]
+extend-select = ["any-zero-grad"]
+ignore = ["ACME101"]
+"""
+    files = {"likely.py": LIKELY, "old.py": BUGGY, "main.py": CALLER, "libs/helper.py": HELPER, "sub/a.py": BUGGY}
+    pack = PACK.replace(', confidence="likely"', "")
+    write(
+        tmp_path, {**files, "torchlint.toml": settings, "lint/acme.py": pack, "sub/torchlint.toml": 'select = ["TL2"]'}
+    )
+    expected = ["./main.py:7:5: ACME201", "./main.py:10:5: TL101", "./old.py:7:5: ACME201"]
+    assert reported(tmp_path, "--extend-ignore=E,W", "-j2") == expected
+
+
+def test_bad_settings_and_a_crash_cost_only_their_files(tmp_path):
+    crashing = {"b/torchlint.toml": 'local-rules = ["lint"]', "b/lint/acme.py": PACK.replace('"stand still"', "1 / 0")}
+    write(tmp_path, {"a/torchlint.toml": "selct = []", "a/x.py": BUGGY, "b/x.py": BUGGY, **crashing})
+    done = flake8(tmp_path, "--select=TL", "-j2")
+    assert places(done.stdout) == ["./a/x.py:1:1: TL901", "./b/x.py:1:1: TL901", "./b/x.py:10:20: TL101"]
+    assert "a/torchlint.toml: unknown setting `selct`; did you mean `select`?" in done.stdout
+    assert "internal error in the rule ACME101 (any-step): ZeroDivisionError" in done.stdout
+
+
+def test_disable_noqa(tmp_path):
+    comments = {"a.py": "noqa: TL101", "b.py": "torchlint: ignore"}
+    write(tmp_path, {name: BUGGY.replace(".data)", f".data)  # {comment}") for name, comment in comments.items()})
+    assert reported(tmp_path, "--disable-noqa", "-j1") == ["./a.py:10:20: TL101"]

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from drivers import BIN, BUGGY, CALLER, HELPER, run, write
+from project import notebook
 
 ROOT = Path(__file__).parent.parent
 CONFIG = """\
@@ -52,7 +53,7 @@ def test_both_hooks(tmp_path):
         done = run(project, BIN / "pre-commit", "run", *arguments, env=env, timeout=600)
         verdicts = re.findall(r"(Passed|Failed|Skipped)$", done.stdout, re.MULTILINE)
         assert done.returncode == ("Failed" in verdicts), done.stdout + done.stderr
-        return verdicts, re.findall(r"^\S+:\d+:\d+: TL\d+", done.stdout, re.MULTILINE)
+        return verdicts, re.findall(r"^\S+(?: \d+)?:\d+:\d+: TL\d+", done.stdout, re.MULTILINE)
 
     assert hook("--all-files") == (["Passed", "Passed"], [])
 
@@ -63,6 +64,10 @@ def test_both_hooks(tmp_path):
     stage({"helper.py": HELPER})
     assert hook("torchlint") == (["Passed"], [])
     assert hook("torchlint-project") == (["Failed"], ["main.py:10:5: TL101"])
+
+    stage({"a.ipynb": notebook("%pwd", BUGGY)})
+    assert hook("torchlint") == (["Failed"], ["a.ipynb:cell 2:10:20: TL101"])
+    git(project, "rm", "--force", "a.ipynb")
 
     stage({"train.py": BUGGY, "dist/train.py": BUGGY})
     assert hook("torchlint") == (["Failed"], ["train.py:10:20: TL101"])

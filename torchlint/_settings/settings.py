@@ -11,7 +11,7 @@ from torchlint._baseline import Baseline
 from torchlint._errors import UsageError
 from torchlint._finding import Finding
 from torchlint._input_rules import InputRule
-from torchlint._paths import absolute, is_folder
+from torchlint._paths import absolute, is_folder, real
 from torchlint._registry import apply_selectors, check_selectors, load_rules, matches
 from torchlint._rule import Rule
 from torchlint._settings.layers import Layer, given_layers, layer_in
@@ -85,7 +85,10 @@ class Settings:
     @cached_property
     def available(self) -> list[Rule]:
         """The installed rules, and the local ones."""
-        return load_rules(self._folders("local-rules"))
+        folders, layer = self._folders("local-rules"), self._last("local-rules")
+        if layer is not None and any(real(layer.base).is_relative_to(real(folder)) for folder in folders):
+            raise layer.error("`local-rules` would run the project's own scripts; give the rules a folder of their own")
+        return load_rules(folders)
 
     @cached_property
     def rules(self) -> list[Rule]:

@@ -63,7 +63,7 @@ def _enter_block(blocks: list[tuple[int, int]], indent: int, code: str, row: int
     blocks.append((indent, branches))
     if branches > MAX_BRANCHES:
         raise OverLimit(f"this `if` has more than the limit of {MAX_BRANCHES:,} `elif` branches", row)
-    if len(blocks) > MAX_INDENTS:
+    if len(blocks) > MAX_INDENTS + 1:
         raise OverLimit(f"blocks nest deeper than the limit of {MAX_INDENTS}", row)
 
 

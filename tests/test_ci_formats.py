@@ -1,0 +1,138 @@
+"""The `github`, `gitlab` and `sarif` formats, `--statistics`, and the GitHub Action."""
+
+import json
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+import yaml
+from drivers import BIN, BUGGY, CALLER, HELPER, LIKELY, run
+from programs import ROOT
+
+HOSTILE_NAME = "::warning::a,b%0A\n::error::\x1b[2J##[error].py"
+HOSTILE_SOURCE = BUGGY.replace("history.append", "all['\x1b]0;##[error]{0}[a](1)'] = history\n    history.append")
+ECHO = """\
+from torchlint.api import *
+
+class Echo(Rule):
+    code, name = "ACME1", "echo"
+
+    def check(self, trace):
+        for step in trace.of(Step):
+            words = "100%\\r\\n::error::\\x1b[2J ##[error] {0} x[0](1)"
+            yield Report(Note(step, words), words, words, [Note(trace.of(Backward)[0], words)])
+"""
+
+
+def test_github(project, monkeypatch):
+    project.write({"src/main.py": CALLER, "src/helper.py": HELPER})
+    workspace = str(Path.cwd())
+    monkeypatch.chdir("src")
+    done = project.check("--output-format=github", env={"GITHUB_WORKSPACE": workspace})
+    [line] = done.stdout.splitlines()
+    _, command, message = line.split("::")
+    assert command == "error title=torchlint (TL101),file=src/main.py,line=10,endLine=10,col=5,endColumn=34"
+    first, *story, last = message.split("%0A")
+    assert (done.status, first[:20], last[:7]) == (1, "main.py:10:5: TL101 ", "  help:")
+    assert any(step.startswith("  helper.py:2:20: ") for step in story)
+
+
+def test_github_gives_no_columns_across_lines(project):
+    project.write({"a.py": BUGGY.replace(".data", "\n.data")})
+    assert ",line=10,endLine=11::" in project.check("--output-format=github").stdout
+
+
+def test_gitlab(project):
+    project.write({"src/a.py": BUGGY, "b.py": LIKELY + LIKELY})
+    *likely, certain = issues = project.records(output_format="gitlab")
+    assert certain["description"].startswith("TL101 every entry")
+    assert (certain["check_name"], certain["severity"], likely[0]["severity"]) == ("TL101", "major", "minor")
+    assert certain["location"] == {"path": "src/a.py", "lines": {"begin": 10, "end": 10}}
+    prints = [issue["fingerprint"] for issue in issues]
+    assert len(set(prints)) == 3
+    project.write({"src/a.py": "\n\n" + BUGGY})
+    assert [issue["fingerprint"] for issue in project.records(output_format="gitlab")] == prints
+
+
+def test_sarif(project):
+    project.write({"my src/main.py": CALLER, "my src/helper.py": HELPER})
+    log = project.records(output_format="sarif")
+    [run_] = log["runs"]
+    [result] = run_["results"]
+    assert (log["version"], run_["columnKind"], result["level"]) == ("2.1.0", "unicodeCodePoints", "error")
+    assert run_["originalUriBaseIds"] == {"%SRCROOT%": {"uri": Path.cwd().as_uri() + "/"}}
+    assert run_["tool"]["driver"]["rules"][result["ruleIndex"]]["id"] == result["ruleId"] == "TL101"
+    assert result["locations"][0]["physicalLocation"] == {
+        "artifactLocation": {"uri": "my%20src/main.py", "uriBaseId": "%SRCROOT%"},
+        "region": {"startLine": 10, "startColumn": 5, "endLine": 10, "endColumn": 34},
+    }
+    related = [
+        (unquote(each["physicalLocation"]["artifactLocation"]["uri"]), each["message"]["text"])
+        for each in result["relatedLocations"]
+    ]
+    [record] = project.records()
+    assert related == [(str(Path(r["filename"]).relative_to(Path.cwd())), r["message"]) for r in record["related"]]
+    assert [each["id"] for each in result["relatedLocations"]] == list(range(1, len(related) + 1))
+    [change] = result["fixes"][0]["artifactChanges"]
+    region = {"startLine": 2, "startColumn": 30, "endLine": 2, "endColumn": 30}
+    assert change["replacements"] == [{"deletedRegion": region, "insertedContent": {"text": ".clone()"}}]
+
+
+def test_a_clean_run_still_gives_a_report(project):
+    project.write({"a.py": ""})
+    assert project.records(output_format="gitlab") == project.records(output_format="sarif")["runs"][0]["results"] == []
+
+
+@pytest.mark.parametrize("output_format", ["full", "concise", "json", "github", "gitlab", "sarif"])
+def test_the_users_text_stays_text(project, output_format):
+    project.add_rule(ECHO)
+    project.write({HOSTILE_NAME: HOSTILE_SOURCE, "caf\udce9.py": BUGGY})
+    done = project.check("--output-format", output_format)
+    assert done.status == 1
+    assert not re.search(r"[\x00-\x09\x0b-\x1f]|##\[", done.stdout + done.stderr)
+    commands = [line for line in done.stdout.splitlines() if line.lstrip().startswith("::")]
+    assert len(commands) == (4 if output_format == "github" else 0)
+    for command in commands:
+        properties = command.split("::")[1].removeprefix("error ").split(",")
+        assert [each.partition("=")[0] for each in properties] == [
+            "title",
+            "file",
+            "line",
+            "endLine",
+            "col",
+            "endColumn",
+        ]
+    if output_format == "json":
+        assert json.loads(done.stdout)[0]["filename"].endswith(HOSTILE_NAME)
+    if output_format == "sarif":
+        assert r" {{0}} x\[0\](1)" in json.loads(done.stdout)["runs"][0]["results"][0]["message"]["text"]
+
+
+def test_statistics(project):
+    calls = "".join(f"def f{i}(x):\n    return f{i + 1}(x) + f{i + 1}(x)\n" for i in range(30))
+    project.write({"a.py": BUGGY, "b.py": BUGGY, "broken.py": "(", "deep.py": calls})
+    done = project.check("--statistics")
+    assert (done.status, done.stdout) == (1, "2\tTL101\t[*] aliased-snapshot\n1\tTL901\t[ ] unreadable-source\n")
+    assert re.search(r"did not follow [1-9]\d* calls and gave up 0 roots\.", done.stderr)
+    row = {"code": "TL101", "name": "aliased-snapshot", "count": 2, "fixable": True, "fixable_count": 2}
+    assert project.records("--statistics")[0] == row
+    beside = project.check("--statistics", "--output-format=gitlab")
+    assert (len(json.loads(beside.stdout)), beside.stderr.startswith(done.stdout)) == (3, True)
+
+
+def test_the_action_passes_its_inputs_on_as_text(project):
+    """Its other step, the install, is run by .ci/check-installs."""
+    action = yaml.safe_load((ROOT / "action.yml").read_text())
+    assert not any("${{" in step["run"] for step in action["runs"]["steps"])
+    project.write({"my src/a.py": BUGGY, "my src/gen.py": BUGGY, "$(touch ran)/b.py": BUGGY, "other.py": BUGGY})
+    inputs = {name: described["default"] for name, described in action["inputs"].items()}
+    inputs |= {"paths": "my src\n$(touch ran)\n", "args": "--select TL1\n--exclude g*.py"}
+    step = action["runs"]["steps"][-1]
+    env = {key: inputs[re.fullmatch(r"\$\{\{ inputs\.(.*) \}\}", value)[1]] for key, value in step["env"].items()}
+    Path("temp/torchlint").mkdir(parents=True)
+    Path("temp/torchlint/bin").symlink_to(BIN)
+    env |= {"RUNNER_TEMP": str(Path("temp").absolute()), "GITHUB_WORKSPACE": str(Path.cwd())}
+    done = run(".", "bash", "-eo", "pipefail", "-c", step["run"], env=env)
+    assert (done.returncode, re.findall("file=(.*?),", done.stdout)) == (1, ["$(touch ran)/b.py", "my src/a.py"])
+    assert not Path("ran").exists()
