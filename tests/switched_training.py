@@ -63,6 +63,15 @@ for batch in data:
     losses.append(loss)
     trim()
 """,
+    "TL204_comprehension": """\
+def train_on(batch):
+    optimizer.zero_grad()
+    loss = model(batch).square().mean()
+    loss.backward()
+    optimizer.step()
+    return loss if BUG else loss.detach()
+losses = [train_on(batch) for batch in data]
+""",
     "TL205": """\
 start = torch.ones(WIDTH, requires_grad=True)
 gain = start * start

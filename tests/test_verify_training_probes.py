@@ -12,16 +12,18 @@ from verifying import DEVICES, verify
 RULES = "TL202,TL203,TL204,TL205,TL206,TL303,TL304,TL305,TL306,TL307,TL308,TL309,TL402,TL403"
 #: `check` flags it and nothing runs it, so a run goes on to its end.
 UNREACHED = SWITCHED_TRAINING["tl303.py"]
-#: Like a test runner, it catches what each script raises.
-RUN_ALL = """\
-import runpy, sys
-for name in sys.argv[1:]:
-    try:
-        runpy.run_path(name, run_name="__main__")
-    except (RuntimeError, ValueError):
-        pass
+#: Runs every script once for each setting of BUG. Like a test runner, it catches what they raise.
+RUN_ALL = f"""\
+import os, runpy, sys
+for bug in sys.argv[2:]:
+    os.environ.update(BUG=bug, OUT=os.path.join(sys.argv[1], bug))
+    os.makedirs(os.environ["OUT"])
+    for name in {list(SWITCHED_TRAINING)}:
+        try:
+            runpy.run_path(name, run_name="__main__")
+        except (RuntimeError, ValueError):
+            pass
 """
-COMMAND = [sys.executable, "-c", RUN_ALL, *SWITCHED_TRAINING]
 RAISING = {"tl202.py", "tl205.py", "tl206_refused.py", "tl403_no_update.py"}
 NO_CALLER = """\
 import torch
@@ -33,6 +35,13 @@ def train(model, optimizer, loader, scaler):
         scaler.step(optimizer)
         scaler.update()
 """
+ZIPPED = """\
+import torch
+first, second = torch.nn.Linear(2, 2).parameters(), torch.nn.Linear(2, 2).parameters()
+for one, other in zip(first, second):
+    other.data.copy_(one.data)
+torch.optim.SGD([{"params": second}], lr=0.1)
+"""
 NUMBER = r"\d[\d.e+-]*"
 EVIDENCE = {
     "tl202.py": "TanhBackward0 saved .* from version 0 to 1, and backward raised",
@@ -40,6 +49,7 @@ EVIDENCE = {
     "tl203.py": f"was {NUMBER} and led back to no weight",
     "tl204.py": r"over 6 passes, .* numbered \d+, \d+",
     "tl204_bounded.py": "over 6 passes",
+    "tl204_comprehension.py": "over 6 passes",
     "tl205.py": "shared 1 of its nodes .* raised: Trying to backward",
     "tl206.py": "ToCopyBackward0; the leaf behind it is in no module",
     "tl206_refused.py": r"was given a tensor of shape \(8,\) with the history ToCopyBackward0",
@@ -70,14 +80,11 @@ def runs(device, tmp_path_factory):
     """With the bugs on and off: the verdicts, and the folders of the results without and under the probes."""
     folder = tmp_path_factory.mktemp("switched")
     write(folder, {**SWITCHED_TRAINING, "unreached.py": UNREACHED})
-    found = {}
-    for bug in ("1", "0"):
-        bare, probed = tmp_path_factory.mktemp("bare"), tmp_path_factory.mktemp("probed")
-        settings = {"BUG": bug, "DEVICE": device}
-        assert run(folder, *COMMAND, env={**settings, "OUT": str(bare)}).returncode == 0
-        entries = verify(folder, "--select", RULES, "--", *COMMAND, device=device, env={**settings, "OUT": str(probed)})
-        found[bug] = entries, bare, probed
-    return found
+    command, env = [sys.executable, "-c", RUN_ALL], {"DEVICE": device}
+    bare, probed = tmp_path_factory.mktemp("bare"), tmp_path_factory.mktemp("probed")
+    assert run(folder, *command, bare, "1", "0", env=env).returncode == 0
+    arguments = ["--select", RULES, "--", *command, probed]
+    return {bug: (verify(folder, *arguments, bug, device=device, env=env), bare / bug, probed / bug) for bug in "10"}
 
 
 def test_each_rule_has_a_script():
@@ -113,11 +120,13 @@ def run_alone(device, tmp_path_factory):
         "scaler_if_cuda.py": scaled.replace("data.device.type", "enabled=torch.cuda.is_available()"),
         "moved.py": moved.replace("torch.float64 if BUG else torch.float32", best),
         "no_caller.py": NO_CALLER,
+        "never_unscaled.py": scaled.replace("scaler.step(optimizer)\n    scaler.update()", "optimizer.step()"),
+        "zipped.py": ZIPPED,
         "refused_clip.py": SWITCHED_TRAINING["tl308.py"].replace("clip_grad_norm_", "clip_grad_value_"),
     }
     folder = tmp_path_factory.mktemp("alone")
     write(folder, programs)
-    return verify(folder, "--select", RULES, device=device, env={"BUG": "1", "DEVICE": device})
+    return verify(folder, "--select", RULES, "--ignore", "TL403", device=device, env={"BUG": "1", "DEVICE": device})
 
 
 @pytest.mark.parametrize(
@@ -145,3 +154,8 @@ def test_a_snippet_is_given_a_scaler_that_scales(run_alone):
 
 def test_a_clip_that_raises_for_want_of_gradients_is_confirmed(run_alone):
     assert "a gradient in none of its 4 parameters, and raised" in run_alone["refused_clip.py"]["evidence"]
+
+
+@pytest.mark.parametrize("name", ["never_unscaled.py", "zipped.py"])
+def test_a_fault_that_a_probe_cannot_see_is_not_refuted(run_alone, name):
+    assert run_alone[name]["verdict"] == "inconclusive", run_alone[name]

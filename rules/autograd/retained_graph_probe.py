@@ -26,12 +26,16 @@ class _Tag:
 
 class RetainedGraphProbe(Probe):
     def start(self) -> None:
-        self._number = 0
+        self._number = self._opened_in = 0
         self._stored_in: int | None = None
         self._store = ""
         #: The nodes that each pass has added, and how many were alive in all when it did.
         self._passes: dict[int, weakref.WeakSet[_Tag]] = {}
         self._counts: dict[int, int] = {}
+
+    def before(self, spot: Spot) -> None:
+        if spot.role == "store":
+            self._opened_in = self._number
 
     def stored(self, spot: Spot, value: object, replaces: bool) -> None:
         if spot.role == "store":
@@ -64,11 +68,19 @@ class RetainedGraphProbe(Probe):
         if self._stored_in not in (None, self._number):
             self._settle()
         self._stored_in, self._store = self._number, spot.text
-        for node in nodes(tensors_in(value), lambda node: is_leaf_node(node) or id(self) in node.metadata):
-            tag = node.metadata[id(self)] = _Tag(self._number)
-            self._passes.setdefault(self._number, weakref.WeakSet()).add(tag)
-        if self._number in self._passes:
-            self._counts[self._number] = sum(map(len, self._passes.values()))
+        tensors, spanned = tensors_in(value), self._number - self._opened_in
+        for position, tensor in enumerate(tensors):
+            # A comprehension runs many passes, and hands over what they gave all at once.
+            age = (len(tensors) - 1 - position) * spanned // len(tensors) if spanned >= MIN_PASSES else 0
+            self._count(tensor, self._number - age)
+
+    def _count(self, tensor: Tensor, number: int) -> None:
+        new = list(nodes([tensor], lambda node: is_leaf_node(node) or id(self) in node.metadata))
+        for node in new:
+            tag = node.metadata[id(self)] = _Tag(number)
+            self._passes.setdefault(number, weakref.WeakSet()).add(tag)
+        if new:
+            self._counts[number] = sum(map(len, self._passes.values()))
 
     def _settle(self) -> None:
         """Looks at what has become of the graphs of the passes so far."""

@@ -6,6 +6,7 @@ Asking an iterator for a member would consume it, so its state is read from the 
 from __future__ import annotations
 
 import gc
+import inspect
 import itertools
 import operator
 from collections.abc import Iterator, Sized
@@ -35,9 +36,11 @@ def _iterators_in(value: object, depth: int = MAX_DEPTH) -> list[Iterator[object
 def _has_ended(iterator: Iterator[object]) -> bool | None:
     """None where there is no telling."""
     if isinstance(iterator, GeneratorType):
-        return iterator.gi_frame is None
+        # One that has been started may have given its last member, as a later column of a `zip` has.
+        return {inspect.GEN_CREATED: False, inspect.GEN_CLOSED: True}.get(inspect.getgeneratorstate(iterator))
     if isinstance(iterator, itertools.chain):
-        return not _iterators_in(gc.get_referents(iterator), 1)
+        states = {_has_ended(source) for source in _iterators_in(gc.get_referents(iterator), 1)}
+        return None if None in states else not states
     if isinstance(iterator, ADAPTERS):
         states = {_has_ended(source) for source in _iterators_in(gc.get_referents(iterator), 2)}
         return True if True in states or not states else None if None in states else False
@@ -88,7 +91,7 @@ class ExhaustedParametersProbe(Probe):
         for iterator in iterators:
             has_ended = _has_ended(iterator)
             if has_ended is None:
-                self.doubt(f"a `{type(iterator).__name__}` does not show whether it has ended")
+                self.doubt(f"the {type(iterator).__name__} does not show whether it has any members left")
             elif has_ended:
                 self._evidence = (
                     f"after line {self._first_use.row}, the {type(iterator).__name__} had run to its end, "

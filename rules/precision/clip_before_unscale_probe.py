@@ -13,7 +13,7 @@ from torchlint.probes import Spot
 from ..autograd.graph_probe import leaves
 from ..optimizers.clipping_probe import ClippingProbe
 from ..optimizers.gradient_probe import norm_of, parameters_of
-from .scaler_probe import ScalerProbe
+from .scaler_probe import ScalerProbe, scale_of
 
 #: A limit that is at least this after unscaling may have been multiplied by the scale on purpose.
 SENSIBLE_LIMIT = 1e-3
@@ -25,6 +25,7 @@ class _Clip(NamedTuple):
     spot: Spot
     before: float
     after: float
+    was_unscaled: bool
 
 
 class ClipBeforeUnscaleProbe(ClippingProbe, ScalerProbe):
@@ -42,6 +43,7 @@ class ClipBeforeUnscaleProbe(ClippingProbe, ScalerProbe):
         for weight in self._reached:
             self._norms[id(weight)] = norm_of(weight.grad)
             self._clips.pop(id(weight), None)
+            self.divisors.pop(id(weight), None)
         self._reached = []
 
     def wants_clip(self) -> bool:
@@ -49,9 +51,8 @@ class ClipBeforeUnscaleProbe(ClippingProbe, ScalerProbe):
 
     def clipped(self, spot: Spot, weights: list[Tensor]) -> None:
         for weight in weights:
-            self.divisors.pop(id(weight), None)
-            if id(weight) in self._norms:
-                self._clips[id(weight)] = _Clip(spot, self._norms[id(weight)], norm_of(weight.grad))
+            if (key := id(weight)) in self._norms:
+                self._clips[key] = _Clip(spot, self._norms[key], norm_of(weight.grad), key in self.divisors)
 
     def before_step(self, optimizer: Optimizer) -> None:
         weights = [weight for weight in parameters_of(optimizer) if id(weight) in self._clips]
@@ -62,8 +63,10 @@ class ClipBeforeUnscaleProbe(ClippingProbe, ScalerProbe):
         if not 0 < before < math.inf:
             return
         scale, text = self.divisor(optimizer, weights[0]), clips[0].spot.text
-        if scale is None or scale == 1:
-            self.refute_unless_switched_off(f"nothing unscaled the gradients between `{text}` and the step")
+        if clips[0].was_unscaled or scale == 1 or not any(map(scale_of, self.scalers)):
+            self.refute_unless_switched_off(f"the gradients had no scale in them when `{text}` ran")
+        elif scale is None:
+            self.doubt("no scaler unscaled these gradients, either before the clip or after it")
         elif self.program_reads_scale and (self.limit is None or self.limit / scale >= SENSIBLE_LIMIT):
             self.doubt("the gradients were still scaled, but the limit may allow for that")
         elif after < before * UNCUT:
