@@ -1,0 +1,38 @@
+"""The probes of the rules on ranks, in gloo processes on loopback."""
+
+import sys
+
+import pytest
+from drivers import run, write
+from switched_ranks import CRASHES, EVIDENCE, HANGS, SWITCHED, UNGROUPED
+from verifying import DEVICES, verdicts
+from verifying_switched import assert_same_results, verify_all
+
+#: An optimizer imports dynamo, which each fork would otherwise do anew.
+RUN_ALL = "import runpy, sys, torch._dynamo\nfor name in sys.argv[1:]:\n    runpy.run_path(name, run_name='__main__')\n"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_verdict_follows_what_the_ranks_do_and_the_weights_stay_the_same(tmp_path, device):
+    """The programs share one run, since loading torch takes most of its time."""
+    ungrouped = {name: source for name, source in UNGROUPED.items() if device == "cpu" or "nccl" not in source}
+    write(tmp_path, {**SWITCHED, **ungrouped, **HANGS, "crashes.py": CRASHES})
+    entries, unreached = verify_all(tmp_path, "TL7", device)
+    assert verdicts(entries) == {
+        **{name: "confirmed" if name.startswith("on/") else "refuted" for name in SWITCHED},
+        **dict.fromkeys([*ungrouped, *HANGS], "confirmed"),
+        "crashes.py": "inconclusive",
+    }, entries
+    for name, evidence in EVIDENCE.items():
+        assert evidence in entries[name]["evidence"]
+    for name, entry in entries.items():
+        assert ("a process group of 2 gloo ranks on this machine" in entry["stand_ins"]) == (name in ungrouped)
+    for name in HANGS:
+        assert "rank 1 made `barrier`" in entries[name]["evidence"]
+        assert "its ranks made different collective calls" in unreached[name]["evidence"]
+
+    if device == "cpu":
+        finishing = [name for name in SWITCHED if name != "on/tl702.py"]
+        done = run(tmp_path, sys.executable, "-c", RUN_ALL, *finishing, env={"CUDA_VISIBLE_DEVICES": ""})
+        assert done.returncode == 0, done.stderr
+        assert_same_results(tmp_path, tmp_path / "probed", 2 * len(finishing))
