@@ -13,6 +13,7 @@ from libcst.metadata import CodePosition, MetadataWrapper, PositionProvider
 
 from torchlint._finding import Position
 from torchlint._syntax.lower import lower
+from torchlint._syntax.relay import relayed
 
 Span = tuple[Position, Position]
 _SIGNIFICANT = re.compile(r"[^\s\\]")
@@ -46,9 +47,10 @@ class Layout:
         self.tree = cst.parse_module(text)
         #: For each id of the IR, the node that it came from.
         self.nodes = lower(self.tree)[1]
-        self._ranges = MetadataWrapper(self.tree, unsafe_skip_copy=True).resolve(PositionProvider)
-        # libcst's positions are those of the text that it would print, which lacks the odd form feed or space.
-        printed = self.tree.code
+        with relayed(self.parents):
+            self._ranges = MetadataWrapper(self.tree, unsafe_skip_copy=True).resolve(PositionProvider)
+            # The positions are those of the text that libcst prints, which lacks the odd form feed or space.
+            printed = self.tree.code
         same = printed.rstrip() == text.rstrip()
         #: False if libcst dropped more than white space, so that no position is good enough for an edit.
         self.is_exact = same or _SIGNIFICANT.findall(printed) == _SIGNIFICANT.findall(text)
