@@ -7,6 +7,11 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
+from click.testing import CliRunner
+
+from torchlint._cli import main
+
 BIN = Path(sys.executable).parent
 
 SETUP = """\
@@ -95,8 +100,24 @@ def run(cwd, *command, stdin="", env=None, timeout=120):
     )
 
 
-def torchlint(cwd, *arguments, **options):
-    return run(cwd, BIN / "torchlint", *arguments, **options)
+def torchlint(cwd, *arguments, stdin="", env=None, **options):
+    """In this process where that makes no difference, which is many times faster."""
+    if arguments[0] not in ("check", "rule") or set(env or ()) - {"PYTHONPATH"}:
+        return run(cwd, BIN / "torchlint", *arguments, stdin=stdin, env=env, **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(cwd)
+        for site in (env or {}).values():
+            patch.syspath_prepend(site)
+            for pack in Path(site).glob("*_rules.py"):
+                sys.modules.pop(pack.stem, None)
+        result = invoke(arguments, stdin)
+    return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr)
+
+
+def invoke(arguments, stdin=None, env=None):
+    unset = dict.fromkeys(("NO_COLOR", "FORCE_COLOR", "GITHUB_ACTIONS", "GITHUB_WORKSPACE", "CI_PROJECT_DIR"))
+    words = list(map(str, arguments))
+    return CliRunner().invoke(main, words, stdin, unset | (env or {}), catch_exceptions=False, prog_name="torchlint")
 
 
 def records(cwd, *arguments, **options):

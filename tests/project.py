@@ -4,12 +4,7 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-from click.testing import CliRunner
-from drivers import places, write
-
-from torchlint._cli import main
-
-UNSET = dict.fromkeys(("NO_COLOR", "FORCE_COLOR", "GITHUB_ACTIONS", "GITHUB_WORKSPACE", "CI_PROJECT_DIR"))
+from drivers import invoke, places, write
 
 
 class Done(NamedTuple):
@@ -29,7 +24,7 @@ class Project:
         return Path(name).read_bytes().decode()
 
     def run(self, *arguments, stdin=None, env=None):
-        result = CliRunner().invoke(main, arguments, stdin, {**UNSET, **(env or {})}, catch_exceptions=False)
+        result = invoke(arguments, stdin, env)
         return Done(result.exit_code, result.stdout, result.stderr, result.stdout_bytes)
 
     def check(self, *arguments, **options):

@@ -24,7 +24,10 @@ def test_the_guide_works_as_printed(project):
     project.write({"train.py": test["PROGRAM"].format(30)})
     assert project.findings() == ["train.py:4:1: ACME101"]
     assert project.run("rule", "huge-rate").stdout.endswith("with a learning rate above 1.\n")
-    done = project.run("verify", "--select=ACME101", "--device=cpu", "--output-format=concise")
+    # The one run of `verify` also shows that it imports from `src`.
+    project.write({"train.py": "import far\n" + test["PROGRAM"].format(30), "libs/far.py": ""})
+    flags = "--select=ACME101", "--device=cpu", "--output-format=concise", "--config=src=['libs']"
+    done = project.run("verify", *flags, env={"PYTHONPATH": None})
     assert done.stdout.endswith("cpu: confirmed (script): it stepped with a rate of 30\n")
 
 

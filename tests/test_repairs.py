@@ -126,3 +126,8 @@ def test_a_fix_that_trades_its_finding_for_another_is_taken_back(project):
     project.write({"main.py": source})
     assert [bool(record["fix"]) for record in project.records("--select=TL508")] == [True]
     assert project.fixed(source) == source
+
+
+def test_nothing_is_assigned_in_a_file_without_torch(project):
+    source = "def hide(tree, item):\n    tree.detach(item)\n    print(tree)\n"
+    assert project.fixed(source) == source

@@ -35,7 +35,7 @@ class LimitExceeded(InputRule):
     |---|---|
     | A file, or the code of a notebook | 10 MB and 600,000 tokens |
     | A notebook with its outputs | 200 MB |
-    | Operators, attributes and calls chained in one expression | 5,000 |
+    | Operators, attributes and calls chained in one expression | 5,000, or 1,000 with a libcst before 1.10 |
     | `elif` branches of one `if`, with those around it | 3,000 |
     | Adjacent string literals | 3,000 |
     | Nested brackets | 200 |

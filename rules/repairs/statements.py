@@ -38,6 +38,9 @@ def keep_result(discard: Discard, tensor: Obj) -> Fix | None:
     function = call.part("func")
     if function is None or call.parent != call.statement or call.name in NOT_TO_ASSIGN:
         return None
+    *_, file = call.around()
+    if not is_sure_tensor(tensor) and "torch" not in file.text:
+        return None  # a widget has a `detach` too
     if is_weight(tensor):  # rebinding would put a plain tensor in the parameter's place
         method = function.part("attr")
         if method is None or imported_name(call) or call.name not in WITH_AN_INPLACE_FORM or not is_detached(tensor):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import shutil
 import sys
 from dataclasses import replace
@@ -75,6 +76,8 @@ def verify(command: tuple[str, ...], **flags: Any) -> None:
     scripts = [path for path in session.files if path.suffix != ".ipynb"]
     runnable = [finding for finding in outcome.findings if finding.label.cell is None]
     in_cells = [_not_run(finding, devices) for finding in outcome.findings if finding.label.cell is not None]
+    if roots := [] if command else session.import_roots():  # a user's own command brings its own path
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *map(str, roots)]))
     verified = verify_findings(runnable, scripts, devices, command, timeout)
     outcome.findings = sorted([*verified, *in_cells], key=lambda finding: finding.sort_key)
     session.report(outcome)

@@ -50,6 +50,9 @@ class Session:
     def check(self) -> Outcome:
         return self.checker.check(self.files, self.stdin)
 
+    def import_roots(self) -> list[Path]:
+        return list(dict.fromkeys(root for path in self.files for root in self._resolver.for_file(path).src))
+
     def say(self, line: str) -> None:
         """JSON is for programs, which get no summary."""
         if self._format != "json":
