@@ -64,7 +64,9 @@ class RepeatedModule(Rule):
             if not containers or _is_one_of_two_designs(trace, repetition):
                 continue
             is_known = is_built_here(layer) and has_weights(layer)
-            if not is_known and (layer.kind or layer.cls or layer.origin is not None or trace.has_caller):
+            if not is_known and (
+                layer.kind or layer.cls or layer.origin is not None or not _is_alone(trace, repetition)
+            ):
                 continue
             message, confidence = qualified(
                 f"`{text(layer)}` is one layer, and all its repetitions share the same weights",
@@ -76,6 +78,14 @@ class RepeatedModule(Rule):
                 Note(containers[-1], "holds it several times", "container"),
             ]
             yield Report(cause, message, "build a layer for each slot, or use `copy.deepcopy`", story, confidence)
+
+
+def _is_alone(trace: Trace, repetition: Event) -> bool:
+    """An unknown module between layers that are built for each slot is an activation, more often than not."""
+    built = (
+        event for event in trace.of(Operation) if tables.MODULE in event.result.roles and event.name in tables.LAYERS
+    )
+    return not trace.has_caller and not any(event.frame is repetition.frame for event in built)
 
 
 def _is_container(holder: Obj) -> bool:

@@ -86,19 +86,15 @@ class InplaceOnSavedTensor(Rule):
 
     def check(self, trace: Trace) -> Iterator[Report]:
         overwrites = _overwrites(trace)
-        ends: list[Read] = [*trace.of(Backward), *(r for r in trace.of(Return) if _is_forward(r))] if overwrites else []
+        ends: list[Read] = [*trace.of(Backward), *filter(_is_forward, trace.of(Return))] if overwrites else []
         for end in ends:
-            for node in trace.graph.nodes(end):
-                for saved in saved_by(node.event) if node.seen else ():
-                    for when, tensor in objects(saved.tensor, node.guard):
-                        for write in overwrites.get(root(tensor), ()):
-                            guard = when & write.guard & write.event.guard
-                            if (
-                                node.event.time < write.event.time < end.time
-                                and write.event.node is not node.event.node
-                            ):
-                                if _is_needed(trace, node.event, saved, guard, end):
-                                    yield _report(node.event, tensor, write, end)
+            for saver, guard, seen in trace.graph.nodes(end):
+                for saved in saved_by(saver) if seen else ():
+                    for when, tensor in objects(saved.tensor, guard):
+                        later = (w for w in overwrites.get(root(tensor), ()) if saver.time < w.event.time < end.time)
+                        for write in later:
+                            if _is_needed(trace, saver, saved, when & write.guard & write.event.guard, end):
+                                yield _report(saver, tensor, write, end)
 
 
 class _Overwrite(NamedTuple):

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchlint.api import (
+    ALWAYS,
     BOUNDED,
     NEVER,
     Backward,
@@ -10,6 +11,7 @@ from torchlint.api import (
     Computation,
     Count,
     Dict,
+    Event,
     Forward,
     Guard,
     Note,
@@ -25,10 +27,10 @@ from torchlint.api import (
     Step,
     Store,
     Trace,
+    Value,
     View,
     candidates,
     grad_enabled,
-    in_one_pass,
     is_differentiable,
     is_index,
     is_weight,
@@ -47,6 +49,7 @@ from ..wording import qualified, told
 
 ACCUMULATING = frozenset({"add", "sub", "mul", "truediv", "cat", "lerp"})
 KEEPS_GRAPH = ACCUMULATING | tables.PLAIN_METHODS | tables.ELEMENTWISE | tables.LOSSES | {"stack", "scale", "index"}
+TYPE_TESTS = frozenset({"type", "is_tensor"})
 MAX_HISTORY = 200
 
 
@@ -112,18 +115,25 @@ def _retention(trace: Trace, store: Store) -> Report | None:
     for current in passes(store.loop):
         if current.stands_for not in (Count.FIRST, Count.LATER):
             continue
-        if not (_collects(store, current) or _adds_up(trace, store, current)):
+        is_a_sum = _adds_up(trace, store, current)
+        if not is_a_sum and (not _collects(store, current) or _is_emptied(trace, store, current)):
             continue
         backwards = [b for b in trace.between(Backward, current.loop.time) if pass_of(b, current.loop) is current]
         for tensor, guard in _computed_in(store, current):
-            sign = (
-                _trained_graph(trace, tensor, guard, backwards, current)
-                if backwards
-                else _idle_graph(trace, tensor, guard, current)
-            )
-            if sign is not None and not _is_used_later(trace, store, tensor, bool(backwards)):
-                return _report(trace, store, sign, current)
+            if backwards:
+                sign = _trained_graph(trace, tensor, guard, backwards, current)
+            else:
+                sign = _idle_graph(trace, tensor, guard, current)
+            if sign is not None and not _is_used_later(trace, store, tensor, is_a_sum, bool(backwards)):
+                return _report(store, sign, is_a_sum, trace.kind == "method" and current.loop.outer is None)
     return None
+
+
+def _is_emptied(trace: Trace, store: Store, current: Pass) -> bool:
+    """Whether the container is cleared, trimmed or replaced within the pass."""
+    removals: list[Event] = [event for event in trace.of(Remove) if event.holder is store.holder]
+    removals += [other for other in trace.of(Store) if store.holder in {*candidates([other.previous])}]
+    return any(pass_of(event, current.loop) is not None for event in removals)
 
 
 def _collects(store: Store, current: Pass) -> bool:
@@ -207,9 +217,29 @@ def _trained_graph(trace: Trace, tensor: Obj, guard: Guard, backwards: list[Back
                 is_model_output = isinstance(part.origin, Forward) and any(
                     not trace.training.frozen(u.weights, u.event.time) for u in weights_used(part.origin)
                 )
-                if shared and (part is loss or is_model_output or part in _terms(loss)) and trace.possible(shared):
+                if (
+                    shared
+                    and (part is loss or is_model_output or part in _terms(loss))
+                    and _is_sure(trace, shared, history)
+                ):
                     return Note(backward, "does not free the graph's nodes", "backward")
     return None
+
+
+def _is_sure(trace: Trace, guard: Guard, history: dict[Obj, Guard]) -> bool:
+    """A path on which the value is asked whether it is a tensor, and says no, does not exist."""
+    for unknown in guard.unknowns():
+        asked = [*candidates(value for value in unknown.values if isinstance(value, Value))]
+        asked += [
+            given
+            for obj in asked
+            if obj.origin and obj.origin.name in TYPE_TESTS
+            for given in candidates(obj.origin.arguments.positional)
+        ]
+        is_type_test = unknown.question in ("isinstance", "hasattr") or len(asked) > len(unknown.values) - 1
+        if is_type_test and any(obj in history for obj in asked) and not guard.implies(unknown.node(NEVER, ALWAYS)):
+            return False
+    return trace.possible(guard)
 
 
 def _terms(loss: Obj) -> list[Obj]:
@@ -228,38 +258,32 @@ def _terms(loss: Obj) -> list[Obj]:
 
 def _idle_graph(trace: Trace, tensor: Obj, guard: Guard, current: Pass) -> Note | None:
     """A forward pass on the loop's data that records a graph for nothing."""
-    if trace.kind == "method" and (current.loop.outer is None or not trace.of(Backward)):
+    trains = bool(trace.of(Backward))
+    if (trace.kind == "method" and current.loop.outer is None) or (trace.kind != "script" and not trains):
         return None
-    for obj, when in _sure_history(tensor, guard, current.loop.time):
+    if any(frame.name == "forward" for frame in current.loop.frame.stack()):
+        return None
+    history = dict(_sure_history(tensor, guard, current.loop.time))
+    for obj, when in history.items():
         forward = obj.origin
         if not isinstance(forward, Forward) or forward.module in current.members():
             continue
-        is_inside_a_model = any(frame.name == "forward" for frame in current.loop.frame.stack())
-        is_on_the_data = not sources(forward.operands).isdisjoint(current.members())
         is_evaluation = trace.switches.evaluating(forward.module, forward) or trace.between(Step, 0, forward.time)
-        if (
-            is_on_the_data
-            and is_evaluation
-            and not is_inside_a_model
-            and (trace.kind == "script" or trace.of(Backward))
-        ):
-            if any(trace.possible(when & trace.training.trainable(use)) for use in weights_used(forward)):
-                return Note(forward, "records a graph that no backward pass uses", "forward")
+        if not is_evaluation or sources(forward.operands).isdisjoint(current.members()):
+            continue
+        if any(_is_sure(trace, when & trace.training.trainable(use), history) for use in weights_used(forward)):
+            return Note(forward, "records a graph that no backward pass uses", "forward")
     return None
 
 
-def _is_used_later(trace: Trace, store: Store, tensor: Obj, was_backpropagated: bool) -> bool:
-    """Whether the kept value may be backpropagated, or is dropped from its container as new ones come."""
-    if store.holder is not None and any(r.holder is store.holder and r.loop is store.loop for r in trace.of(Remove)):
-        return True
+def _is_used_later(trace: Trace, store: Store, tensor: Obj, is_a_sum: bool, was_backpropagated: bool) -> bool:
+    """Whether what is kept may be backpropagated. A loss that is stored just before its own backward pass is not."""
     for event in trace.flow.downstream(tensor, _keeps_graph):
-        if (
-            isinstance(event, Backward)
-            and event.time > store.time
-            and (not was_backpropagated or not in_one_pass(event, store))
-        ):
-            return True
-        if not was_backpropagated and isinstance(event, Return):
+        if isinstance(event, Backward) and event.time > store.time:
+            is_its_own = was_backpropagated and not is_a_sum and store.loop in {*passes(event.loop)}
+            if not is_its_own:
+                return True
+        elif isinstance(event, Return) and not was_backpropagated:
             return True
     return False
 
@@ -268,15 +292,14 @@ def _keeps_graph(event: Computation) -> bool:
     return is_differentiable(event) and event.name not in tables.DETACHING
 
 
-def _report(trace: Trace, store: Store, sign: Note, current: Pass) -> Report:
+def _report(store: Store, sign: Note, is_a_sum: bool, is_method_call: bool) -> Report:
     # A meter serves many callers, and the one that gives it a graph is at fault.
     is_meter = any(
         not sources([store.value], store.time - 20).isdisjoint(candidates([given]))
         for given in list(store.frame.arguments.values())[1:]
     )
     at = seen_from(store, sign.at) if is_meter else store
-    verb = "stores" if store.into == "append" else "adds up" if _adds_up(trace, store, current) else "stores"
-    is_method_call = trace.kind == "method" and current.loop.outer is None
+    verb = "adds up" if is_a_sum else "stores"
     message, confidence = qualified(
         f"`{text(at)}` {verb} a tensor with its graph, so memory grows with each step",
         "the method is called for each step" if is_method_call else None,

@@ -131,5 +131,6 @@ def _report(node: Computation, first: Backward, second: Backward) -> Report:
         Note(first, "frees what it saved", "first backward"),
         cause,
     ]
-    message = f"`{text(second)}` runs through `{text(seen_from(node, second))}` after an earlier pass has freed its graph, and raises"
+    shared = text(seen_from(node, second))
+    message = f"`{text(second)}` runs through `{shared}` after an earlier pass has freed its graph, and raises"
     return Report(cause, message, "detach what is carried over, or compute it anew for each backward pass", story)

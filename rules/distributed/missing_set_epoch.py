@@ -138,9 +138,8 @@ def _shuffles(sampler: Obj) -> bool:
 
 def _may_be_set(trace: Trace, sampler: Obj, loader: Obj) -> bool:
     for call in trace.of(Call):
-        if call.name == "set_epoch" and (
-            call.receiver is None or call.receiver is sampler or call.receiver.kind is None
-        ):
+        is_its_own = call.receiver is sampler and (call.loop is not None or trace.kind == "method")
+        if call.name == "set_epoch" and (is_its_own or call.receiver is None or call.receiver.kind is None):
             return True
     if any(store.holder is sampler for store in trace.of(Store)):
         return True
@@ -168,7 +167,7 @@ def _is_evaluation(trace: Trace, read: Iterate) -> bool:
         (e.loop for e in trace.between(Event, read.time)[:60] if e.loop is not None and e.loop.loop.time >= read.time),
         None,
     )
-    if read.frame.is_generator or following is None or not (trace.of(Backward) or trace.of(SetMode)):
+    if read.frame.is_generator or following is None or not any((trace.of(Backward), trace.of(SetMode))):
         return False
     outermost = [p for p in passes(following) if p.loop.time >= read.time][-1].loop
     inside = [event for event in (*trace.of(Backward), *trace.of(Step)) if pass_of(event, outermost)]

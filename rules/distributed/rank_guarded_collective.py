@@ -24,6 +24,8 @@ from torchlint.api import (
 
 from ..wording import qualified, told
 
+BARRIERS = frozenset({"barrier", "wait_for_everyone"})
+
 
 class RankGuardedCollective(Rule):
     """Ranks make different sequences of collective calls.
@@ -116,6 +118,10 @@ def _is_matched(lone: _Lone, earlier: list[_Lone], partners: list[_Lone]) -> boo
 
 def _has_unseen_partner(trace: Trace, lone: _Lone) -> bool:
     is_first = bool(lone.guard & lone.split.first)
+    # To let rank 0 go first, the others wait at one barrier, and it joins them from another place.
+    is_a_half = lone.call.frame.name == "__exit__" or not is_first
+    if lone.name in BARRIERS and is_a_half and trace.kind != "script":
+        return True
     for call in trace.of(Call):
         split = (
             split_by_rank(call.guard)

@@ -62,22 +62,30 @@ class LossBroadcast(Rule):
     def check(self, trace: Trace) -> Iterator[Report]:
         for event in trace.of(Computation):
             if function_of(event) in tables.ELEMENTWISE_LOSSES:
-                given = event.arguments.get(0, "input"), event.arguments.get(1, "target")
-                prediction, target = map(trace.shapes.of, given)
-                if prediction is not None and target is not None and prediction.crosses(target):
-                    yield _report(trace, event, event)
-                for shape in (prediction, target):
-                    if shape is not None and shape.crossed_at is not None and not _is_spelt_out(shape.crossed_at):
-                        yield _report(trace, shape.crossed_at, event)
+                yield from _built_in(trace, event)
             elif event.name in ("mean", "sum") and len(event.arguments.values()) == 1 and trace.of(Backward):
-                shape = trace.shapes.of(event.arguments.get(0))
-                if shape is not None and shape.crossed_at is not None and not _is_spelt_out(shape.crossed_at):
-                    if any(
-                        node.event is event
-                        for backward in trace.between(Backward, event.time)[:4]
-                        for node in trace.graph.nodes(backward)
-                    ):
-                        yield _report(trace, shape.crossed_at, event)
+                yield from _handwritten(trace, event)
+
+
+def _built_in(trace: Trace, loss: Computation) -> Iterator[Report]:
+    prediction, target = map(trace.shapes.of, (loss.arguments.get(0, "input"), loss.arguments.get(1, "target")))
+    if prediction is not None and target is not None and prediction.crosses(target):
+        yield _report(trace, loss, loss)
+    for shape in (prediction, target):
+        if shape is not None and shape.crossed_at is not None and not _is_spelt_out(shape.crossed_at):
+            yield _report(trace, shape.crossed_at, loss)
+
+
+def _handwritten(trace: Trace, reduction: Computation) -> Iterator[Report]:
+    shape = trace.shapes.of(reduction.arguments.get(0))
+    crossing = shape.crossed_at if shape is not None else None
+    if crossing is None or _is_spelt_out(crossing):
+        return
+    # The mean of all sums is the mean of the matching ones.
+    is_linear = crossing.name in ("add", "sub") and crossing.result in candidates(reduction.operands)
+    nodes = (node for backward in trace.between(Backward, reduction.time)[:4] for node in trace.graph.nodes(backward))
+    if not is_linear and any(node.event is reduction for node in nodes):
+        yield _report(trace, crossing, reduction)
 
 
 def _is_spelt_out(crossing: Computation) -> bool:

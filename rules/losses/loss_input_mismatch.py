@@ -133,13 +133,15 @@ def _report(loss: Computation, function: str, last: Computation) -> Report:
     )
     takes_logarithms = function in TAKES_LOGARITHMS and made != "log_softmax"
     wanted = "log-probabilities" if function in TAKES_LOGARITHMS else "logits"
-    cause = Note(loss, f"takes {wanted}", "loss")
+    taking, giving = Note(loss, f"takes {wanted}", "loss"), Note(last, f"gives {got}", "activation")
     story = [
         Note(event.module, "is the layer")
         for event in (last, loss)
         if isinstance(event, Forward) and event.module.origin
     ]
-    story += [*told(Note(last, f"gives {got}", "activation"), loss), cause]
+    story += [*told(giving, loss), taking]
+    # One activation may feed several losses, and is then the one place to change.
+    cause = giving if made in PROBABILITIES else taking
     help_ = (
         "give it the result of `log_softmax`" if takes_logarithms else "give it the scores from before the activation"
     )

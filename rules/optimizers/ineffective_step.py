@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from torchlint.api import (
     Backward,
     Clip,
+    Guard,
     Note,
     Report,
     Rule,
@@ -17,9 +18,11 @@ from torchlint.api import (
     candidates,
     class_mentions,
     constant,
+    file_mentions,
     in_one_pass,
+    is_weight,
+    pass_of,
     root,
-    shared_loops,
     sources,
     subject,
     tables,
@@ -27,6 +30,8 @@ from torchlint.api import (
 )
 
 from ..wording import qualified, told
+
+HOOKS = ("register_hook", "register_backward_hook", "register_full_backward_hook", "register_post_accumulate_grad_hook")
 
 
 class IneffectiveStep(Rule):
@@ -124,48 +129,66 @@ def _without_gradients(trace: Trace, step: Step) -> Report | None:
 
 
 def _wasted(trace: Trace, backward: Backward) -> Report | None:
-    """A backward pass in a loop whose gradients the next clear drops."""
-    clears = (c for c in trace.between(ZeroGrad, backward.time)[:8] if c.guard & backward.guard and not c.assigns)
-    for clear in clears:
-        optimizers = [step for step in trace.of(Step) if _covers(trace, clear, step) or clear.holder is step.optimizer]
+    """A backward pass in a loop whose gradients the next clear in that loop drops."""
+    for clear in trace.between(ZeroGrad, backward.time)[:8]:
+        is_in_its_loop = backward.loop is not None and pass_of(clear, backward.loop.loop) is not None
+        if clear.assigns or not is_in_its_loop or not _runs_whenever(clear, backward):
+            continue
         reached = [
             use for owned in trace.training.owned(clear) for _, use in trace.training.receives(backward, owned[:2])
         ]
-        if not reached or not backward.guard.implies(clear.guard) or next(shared_loops(backward, clear), None) is None:
+        if not reached:
             continue
-        escapes = (event for use in reached[:4] for event in trace.training.escapes(use.weights))
-        if any(backward.time < event.time < clear.time for event in escapes):
+        escapes = (
+            e for use in reached[:4] for e in trace.training.escapes(use.weights) if backward.time < e.time < clear.time
+        )
+        guard = (backward.guard & clear.guard) - any_of(event.guard for event in escapes)
+        if not trace.possible(guard) or any(trace.gradients.touches(backward.time, clear.time, guard)):
             return None
-        if any(trace.gradients.touches(backward.time, clear.time, backward.guard)):
-            return None
-        steps = [s for s in trace.between(Step, backward.time, clear.time) if s.guard & backward.guard]
+        steps = [step for step in trace.between(Step, backward.time, clear.time) if step.guard & backward.guard]
         if steps:
-            return _dropped_batches(trace, backward, steps, clear)
-        if not optimizers and clear.holder.kind is not None and tables.OPTIMIZER in clear.holder.roles:
-            return _never_stepped(trace, backward, clear)
-        return None
+            return _dropped_batches(trace, backward, steps, clear, guard)
+        return None if in_one_pass(backward, clear) else _unstepped(trace, backward, clear)
     return None
 
 
-def _never_stepped(trace: Trace, backward: Backward, clear: ZeroGrad) -> Report | None:
+def _runs_whenever(clear: ZeroGrad, backward: Backward) -> bool:
+    """Whether the clear is as unconditional in its pass as the backward pass is in its own."""
+    return backward.guard.implies(clear.guard) or (clear.loop is not None and clear.guard is clear.loop.guard)
+
+
+def _unstepped(trace: Trace, backward: Backward, clear: ZeroGrad) -> Report | None:
+    """No step comes between the passes of the loop: there is none, or it stands after the loop."""
     if (
-        trace.of(Step)
-        or trace.of(Write)
-        or trace.kind not in ("script", "function", "method")
-        or in_one_pass(backward, clear)
+        clear.holder.kind is None
+        or tables.OPTIMIZER not in clear.holder.roles
+        or backward.retains
+        or backward.loop is None
     ):
         return None
+    if file_mentions(backward, *HOOKS) or any(is_weight(write.target) for write in trace.between(Write, backward.time)):
+        return None
+    steps = [step for step in trace.of(Step) if step.optimizer is clear.holder]
+    if (trace.of(Step) and not steps) or any(pass_of(step, backward.loop.loop) is not None for step in steps):
+        return None
+    if not steps and backward.frame.pruned:
+        return None
     cause = Note(clear, "drops the gradients", "clear")
-    message = f"`{text(subject(clear))}` is never stepped, so `{text(clear)}` drops the gradients unused"
     story = told(Note(backward, "computes the gradients", "backward"), clear)
-    return Report(cause, message, "call `step()` on the optimizer after the backward pass", story)
+    story += [
+        note for step in steps[:1] for note in told(Note(step, "gets only those of the last pass", "step"), clear)
+    ]
+    message = f"`{text(subject(clear))}` is not stepped in the loop, so `{text(clear)}` drops the gradients unused"
+    return Report(cause, message, "call `step()` on the optimizer after each backward pass", story)
 
 
-def _dropped_batches(trace: Trace, backward: Backward, steps: list[Step], clear: ZeroGrad) -> Report | None:
+def _dropped_batches(
+    trace: Trace, backward: Backward, steps: list[Step], clear: ZeroGrad, guard: Guard
+) -> Report | None:
     stepped = any_of(step.guard for step in steps).given(backward.guard)
     periods = [_period(unknown.values) for unknown in stepped.unknowns()]
     counted = [period for period in periods if period is not None]
-    if not counted or not trace.possible(backward.guard - stepped) or len({s.optimizer for s in steps}) > 1:
+    if not counted or not trace.possible(guard - stepped) or len({s.optimizer for s in steps}) > 1:
         return None
     if any(_is_about_the_loss(unknown.values, backward) for unknown in stepped.unknowns()) or constant(counted[0]) == 1:
         return None

@@ -7,6 +7,7 @@ from torchlint.api import (
     Backward,
     Clipping,
     Event,
+    Gap,
     Note,
     Obj,
     Report,
@@ -23,7 +24,7 @@ from torchlint.api import (
     text,
 )
 
-from ..wording import told
+from ..wording import qualified, told
 
 HUGE = 1e6
 
@@ -73,29 +74,34 @@ class MisplacedClip(Rule):
     plain_methods = False
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        for clipping in trace.gradients.clippings if trace.of(Step) and trace.of(Backward) else ():
-            same_spot = [other for other in trace.gradients.clippings if route(other.event) == route(clipping.event)]
+        for clipping in trace.gradients.clippings if trace.of(Backward) else ():
+            clip = clipping.event
+            same_spot = [other for other in trace.gradients.clippings if route(other.event) == route(clip)]
             if only_measures(clipping.limit) or any(_may_work(trace, other) for other in same_spot):
                 continue
-            clip = clipping.event
             steps = [s for s in trace.of(Step) if s.guard & clip.guard and _updates(trace, s, clipping)]
             earlier = [s for s in steps if s.time < clip.time and in_one_pass(s, clip)]
             later = [b for b in trace.between(Backward, clip.time) if b.guard & clip.guard and b.accumulates]
             if earlier and not (later and in_one_pass(later[0], clip)):
-                when, other = (
+                yield _report(
+                    clip,
                     "after the step has applied them",
                     Note(earlier[-1], "applies the unclipped gradients", "step"),
                 )
-            elif later and any(step.time > later[0].time for step in steps):
-                when, other = (
+            elif later and (any(step.time > later[0].time for step in steps) or later[0].frame is clip.frame):
+                backward = Note(later[0], "computes them afterwards", "backward")
+                yield _report(
+                    clip,
                     "before the backward pass computes them",
-                    Note(later[0], "computes them afterwards", "backward"),
+                    backward,
+                    None if steps else "the caller has left none to clip",
                 )
-            else:
-                continue
-            cause = Note(clip, "has no effect on any update", "clip")
-            message = f"`{text(callee(clip))}` clips the gradients {when}"
-            yield Report(cause, message, "clip between `backward()` and `step()`", told(other, clip))
+
+
+def _report(clip: Event, when: str, other: Note, condition: str | None = None) -> Report:
+    message, confidence = qualified(f"`{text(callee(clip))}` clips the gradients {when}", condition)
+    cause = Note(clip, "has no effect on any update", "clip")
+    return Report(cause, message, "clip between `backward()` and `step()`", told(other, clip), confidence)
 
 
 def only_measures(limit: Value | None) -> bool:
@@ -123,9 +129,24 @@ def _may_work(trace: Trace, clipping: Clipping) -> bool:
     following = [s for s in trace.between(Step, clip.time) if s.guard & clip.guard and _updates(trace, s, clipping)]
     if following and not trace.between(Backward, clip.time, following[0].time):
         return True
-    if not start and following and trace.between(ZeroGrad, clip.time, following[0].time):
+    if not start and following and bool(trace.between(ZeroGrad, clip.time, following[0].time)):
+        return False
+    if not start and trace.kind == "method":
+        start = max((gap.time for gap in trace.between(Gap, 0, clip.time)), default=0)
+    if following and _is_for_other_weights(trace, clipping, start, following[0]):
         return False
     return trace.gradients.may_fill(start, clip.time, clip.guard)
+
+
+def _is_for_other_weights(trace: Trace, clipping: Clipping, start: int, step: Step) -> bool:
+    """Whether the backward passes so far were all seen to miss the weights, and one that reaches them follows."""
+    clip, weights = clipping.event, [(ALWAYS, one) for one in clipping.weights]
+    before, after = trace.between(Backward, start, clip.time), trace.between(Backward, clip.time, step.time)
+    uses = [use for backward in before for use in trace.graph.uses(backward)]
+    if not start or not uses or not all(use.seen and use.weights.origin is not None for use in uses):
+        return False
+    reaches = [any(trace.training.receives(b, one) for b in passes_ for one in weights) for passes_ in (before, after)]
+    return reaches == [False, True]
 
 
 def _surely_updates(trace: Trace, step: Step, clipping: Clipping) -> bool:

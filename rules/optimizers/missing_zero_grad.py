@@ -70,9 +70,9 @@ class MissingZeroGrad(Rule):
             return
         leaking = {leak.step.optimizer for leak in trace.shared(leaks)}
         for step in trace.of(Step):
-            backwards = trace.gradients.applied(step)
-            if backwards and step.by is None and step.optimizer not in leaking:
-                yield from _uncleared(trace, backwards[-1], step)
+            if step.by is None and step.optimizer not in leaking:
+                for backward in trace.gradients.applied(step)[-3:]:
+                    yield from _uncleared(trace, backward, step)
 
 
 def _uncleared(trace: Trace, backward: Backward, step: Step) -> Iterator[Report]:
@@ -84,6 +84,8 @@ def _uncleared(trace: Trace, backward: Backward, step: Step) -> Iterator[Report]
         return
     guard = backward.guard & step.guard & again.guard
     if not trace.gradients.applied(again) or not trace.possible(guard) or _is_rewritten(trace, backward, again):
+        return
+    if any(c.holder is step.optimizer and c.guard & guard for c in trace.between(ZeroGrad, backward.time, again.time)):
         return
     for owned in trace.training.owned(step):
         for when, use in trace.training.receives(backward, owned[:2]):

@@ -32,6 +32,8 @@ from torchlint.api import (
 
 from ..wording import qualified, told
 
+LIGHTNING_SCHEDULERS = ("lr_schedulers", "lr_scheduler_configs")
+
 
 class SchedulerMisuse(Rule):
     """A scheduler is stepped before its optimizer, never stepped, or built anew on each pass.
@@ -172,18 +174,17 @@ def _escapes(trace: Trace, scheduler: Obj) -> bool:
 
 def _is_forgotten(trace: Trace, build: BuildScheduler, updates: list[Step]) -> bool:
     scheduler = build.scheduler
-    if not any(update.loop is not None and update.loop.loop.time > build.time for update in updates) or _escapes(
-        trace, scheduler
-    ):
+    if not any(update.loop is not None and update.loop.loop.time > build.time for update in updates):
         return False
     if scheduler.cls is not None or any(step.scheduler.origin is None for step in trace.of(SchedulerStep)):
         return False
     names = {str(store.slot) for store in trace.flow.stores(scheduler) if store.into in ("variable", "attribute")}
-    if trace.kind == "hooks":
-        return not file_mentions(updates[0], "lr_schedulers", "lr_scheduler_configs") and updates[0].by is None
     holders = [holder for holder, _, _ in scheduler.holders]
+    if trace.kind == "hooks":
+        methods = [method.summary for holder in holders if holder.cls for method in holder.cls.methods.values()]
+        may_step = any("step" in method.names and not names.isdisjoint(method.self_reads) for method in methods)
+        return updates[0].by is None and not may_step and not file_mentions(updates[0], *LIGHTNING_SCHEDULERS)
     if trace.kind != "script" and any(holder.cls is None or class_mentions(holder, *names) for holder in holders):
         return False
-    return not any(
-        frame.pruned for update in updates for frame in update.frame.stack() if frame_mentions(frame, *names)
-    )
+    frames = {frame for update in updates for frame in update.frame.stack()}
+    return not _escapes(trace, scheduler) and not any(f.pruned and frame_mentions(f, *names) for f in frames)

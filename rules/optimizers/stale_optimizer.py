@@ -118,6 +118,7 @@ def _replaced_layers(trace: Trace, build: BuildOptimizer, uses: list[Use], step:
         if (
             holder is None
             or store.into == "variable"
+            or store.frame.name == "forward"
             or not any(trace.containment.within(holder, model) for model in models)
         ):
             continue
@@ -145,7 +146,7 @@ def _assigned_state(trace: Trace, build: BuildOptimizer, uses: list[Use], step: 
         )
         if rebind.replaces and is_held and is_used and trace.possible(rebind.guard & step.guard & build.guard):
             cause = Note(rebind, "makes new Parameter objects", "replacement")
-            message = f"`assign=True` replaces the parameters of `{text(subject(rebind))}`, and the optimizer keeps the old ones"
+            message = f"`assign=True` gives `{text(subject(rebind))}` parameters that the optimizer lacks"
             yield _report(cause, message, build, step)
 
 
@@ -157,7 +158,8 @@ def _other_model(trace: Trace, uses: list[Use], step: Step) -> Iterator[Report]:
     if any(trace.containment.may_overlap(use.weights, model) for use in uses for model in held):
         return
     for use in uses:
-        for model in trace.containment.ancestors(extent(use.weights)):
+        # Weights that come from code out of sight may be differentiable copies of the old ones.
+        for model in trace.containment.ancestors(extent(use.weights)) if _is_independent(use.weights) else ():
             old = next((old for old in held if _succeeds(trace, model, old)), None)
             if old is not None and not _is_trained(trace, model) and trace.possible(use.guard & step.guard & old.birth):
                 newer = max(model, old, key=lambda obj: obj.time)
@@ -167,6 +169,10 @@ def _other_model(trace: Trace, uses: list[Use], step: Step) -> Iterator[Report]:
                     cause, message, step.optimizer, step, Note(use.event, "computes the loss with those", "forward")
                 )
                 return
+
+
+def _is_independent(weights: Obj) -> bool:
+    return is_built_here(weights) or _is_copy(weights)
 
 
 def _succeeds(trace: Trace, model: Obj, old: Obj) -> bool:

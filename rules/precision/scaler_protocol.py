@@ -81,17 +81,17 @@ class ScalerProtocol(Rule):
         if not trace.of(Scaling) and not any(step.scaler for step in steps):
             return
         for step in steps:
-            applied = [b for b in trace.gradients.applied(step) if trace.training.applies(step, b)]
+            recent = trace.gradients.applied(step) or trace.between(Backward, 0, step.time)[-1:]
+            applied = [b for b in recent if not b.by_launcher and trace.training.applies(step, b)]
             for backward in applied:
-                if not trace.between(ZeroGrad, backward.time, step.time) and (
-                    report := _mismatch(trace, backward, step, applied)
-                ):
+                if report := _mismatch(trace, backward, step, applied):
                     yield report
         yield from _missing_updates(trace)
 
 
 def _mismatch(trace: Trace, backward: Backward, step: Step, applied: list[Backward]) -> Report | None:
-    guard, scaled = backward.guard & step.guard, scaled_paths(trace, backward)
+    cleared = any_of(clear.guard for clear in trace.between(ZeroGrad, backward.time, step.time))
+    guard, scaled = (backward.guard & step.guard) - cleared, scaled_paths(trace, backward)
     rivals = [s for s in trace.between(Step, backward.time) if s.optimizer is step.optimizer and s.loop is step.loop]
     if step.scaler is None:
         # Where both kinds of step are written out, two flags that mean the same may choose between them.
@@ -122,10 +122,10 @@ def _mismatch(trace: Trace, backward: Backward, step: Step, applied: list[Backwa
 
 
 def _is_plain(trace: Trace, backward: Backward) -> bool:
-    """Whether the loss is sure not to be scaled. A launcher's `backward` scales it itself."""
+    """Whether the loss is sure not to be scaled."""
     losses = [*candidates(backward.operands)]
     has_scaling = any(node.event.name == "scale" for node in trace.graph.nodes(backward))
-    return not has_scaling and all(loss.origin is not None for loss in losses) and not backward.by_launcher
+    return not has_scaling and all(loss.origin is not None for loss in losses)
 
 
 def _missing_updates(trace: Trace) -> Iterator[Report]:

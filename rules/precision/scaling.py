@@ -46,7 +46,9 @@ def may_unscale(trace: Trace, backward: Backward, until: Event, step: Step, guar
     for scaling in trace.between(Scaling, backward.time, until.time):
         given = [*candidates([scaling.subject])]
         is_another = (
-            all(any(s.optimizer is one for s in trace.of(Step)) for one in given) and step.optimizer not in given
+            bool(given)
+            and all(any(s.optimizer is one for s in trace.of(Step)) for one in given)
+            and step.optimizer not in given
         )
         if scaling.action == "unscale_" and scaling.guard & guard and not is_another:
             return True

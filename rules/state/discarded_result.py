@@ -22,6 +22,8 @@ from torchlint.api import (
     is_call,
     is_sure_tensor,
     is_weight,
+    members,
+    only,
     root,
     runs_in_place,
     tables,
@@ -30,7 +32,7 @@ from torchlint.api import (
 
 from ..wording import qualified
 
-FUNCTIONS = tables.DROPOUTS | {"normalize", "pad", "interpolate"}
+FUNCTIONS = tables.DROPOUTS | {"relu", "normalize", "pad", "interpolate", "cat", "stack"}
 MOVES = frozenset({"to", "cuda", "cpu", "float", "half", "double", "long", "clone"})
 TENSOR_USES = tables.LOSSES | {"add", "sub", "mul", "truediv", "matmul", "cat", "eq", "view", "unsqueeze"}
 
@@ -97,32 +99,32 @@ class _Dropped(NamedTuple):
 
 def _dropped(trace: Trace, discard: Discard, result: Obj) -> _Dropped | None:
     origin = result.origin
-    if not isinstance(origin, Operation) or origin.node is not discard.node:
-        moves = [
-            m
-            for m in trace.between(Move, discard.time - 4, discard.time)
-            if m.module is result and m.node is discard.node
-        ]
+    if origin is None or origin.node is not discard.node:
+        moves = trace.between(Move, discard.time - 4, discard.time)
+        is_moved = any(move.module is result and move.node is discard.node for move in moves)
         return (
             _Dropped(result, "it is on another device or of another type")
-            if moves and _is_used_as_tensor(trace, result)
+            if is_moved and _is_used_as_tensor(trace, result)
             else None
         )
-    name, receiver = origin.name, next(candidates(origin.arguments.positional[:1]), None)
+    name, given = function_of(origin), origin.arguments.positional
+    receiver = next((obj for obj in members(given[0]) if not isinstance(obj, Seq | Dict)), None) if given else None
     if (
         receiver is None
-        or isinstance(receiver, Seq | Dict)
         or "out" in origin.arguments.keywords
         or runs_in_place(origin)
+        or tables.MODULE in receiver.roles
     ):
         return None
-    if (name not in tables.OUT_OF_PLACE_METHODS and name not in FUNCTIONS) or tables.MODULE in receiver.roles:
+    if isinstance(origin, Forward):
+        return _Dropped(receiver) if name in tables.ELEMENTWISE and origin.frame.name == "forward" else None
+    if name in FUNCTIONS:
+        has_inplace_flag = len(given) > (3 if name in tables.DROPOUTS else 1) and name in (*tables.DROPOUTS, "relu")
+        return None if has_inplace_flag else _Dropped(receiver)
+    if name not in tables.OUT_OF_PLACE_METHODS or isinstance(only(given[0]), Seq | Dict):
         return None
-    if name in tables.DROPOUTS | {"relu"} and len(origin.arguments.positional) > (3 if name != "relu" else 1):
-        return None
-    if name in tables.TENSOR_ONLY_METHODS or name in FUNCTIONS or is_sure_tensor(receiver) or is_weight(receiver):
-        return None if name == "sort" and not is_sure_tensor(receiver) else _Dropped(receiver)
-    return _Dropped(receiver) if name in MOVES and _is_used_as_tensor(trace, receiver) else None
+    is_tensor = name in tables.TENSOR_ONLY_METHODS or is_sure_tensor(receiver) or is_weight(receiver)
+    return _Dropped(receiver) if is_tensor or (name in MOVES and _is_used_as_tensor(trace, receiver)) else None
 
 
 def _is_used_as_tensor(trace: Trace, obj: Obj) -> bool:

@@ -8,16 +8,18 @@ from torchlint.api import (
     Backward,
     Call,
     Computation,
-    Counter,
+    Dict,
     Event,
     Forward,
     Located,
     Note,
     Obj,
+    Operation,
     Pass,
     Report,
     Return,
     Rule,
+    Seq,
     SetMode,
     Step,
     Trace,
@@ -42,7 +44,8 @@ from torchlint.api import (
 from ..wording import qualified
 from .mode_dependence import mode_dependent_run
 
-SCORES = tables.LOSSES | {"eq", "ne", "argmax", "max", "topk", "softmax", "sigmoid", "sub", "gt", "ge", "round"}
+SCORES = tables.LOSSES | {"eq", "ne"}
+PREDICTIONS = frozenset({"argmax", "max", "topk", "softmax", "sigmoid", "sub", "gt", "ge", "round"})
 
 
 class EvaluatingInTrainMode(Rule):
@@ -108,7 +111,12 @@ class EvaluatingInTrainMode(Rule):
             judged.add(key)
             start = _in_train_mode(trace, run.module, event, call.model)
             learnt = start and _has_learnt(trace, call.model, event)
-            if start and learnt and not _is_part_of_training(trace, event, call) and (score := _score(trace, event)):
+            if (
+                start
+                and learnt
+                and not _is_part_of_training(trace, event, call)
+                and (score := _score(trace, event, run.is_sure))
+            ):
                 message, confidence = qualified(
                     f"`{text(call.place)}` is an evaluation, but the model is in train mode",
                     None if run.is_sure else "it has dropout or batch norm",
@@ -167,7 +175,8 @@ def _in_train_mode(trace: Trace, layer: Obj, event: Computation, model: Obj) -> 
     # Switching to train mode for this pass alone, or for one layer, asks for it.
     trained_since = trace.between(Step, last.time, event.time)
     is_also_for_training = any(
-        site(other) == site(last) and other is not last and route(other) != route(last) for other in trace.of(SetMode)
+        site(other) == site(last) and route(other) != route(last) and layer.kind is not None
+        for other in trace.of(SetMode)
     )
     return (
         Note(last, "is the last switch of mode", "train")
@@ -196,15 +205,11 @@ def _is_part_of_training(trace: Trace, event: Computation, call: _ModelCall) -> 
     """Targets, pseudo-labels, actions and repeated samples are computed in train mode on purpose, or harmlessly."""
     current = next((p for p in passes(event.loop) if p.loop.frame in call.place.frame.stack()), None)
     if current is not None:
-        is_on_its_data = not sources(call.inputs).isdisjoint(current.members())
-        steps_too = any(pass_of(step, current.loop) is current for step in trace.of(Step))
-        if not steps_too and not is_on_its_data and not _is_fetched(call, current):
-            return True
-        if (
-            steps_too
-            and (is_on_its_data or not grad_enabled(event) & event.guard)
-            and _shares_inputs(trace, call, current)
-        ):
+        is_on_its_data = _is_on_new_data(call, current)
+        if not any(pass_of(step, current.loop) is current for step in trace.of(Step)):
+            if not is_on_its_data:
+                return True
+        elif is_on_its_data or grad_enabled(event) & event.guard:
             return True
     for later in trace.flow.downstream(event.result):
         if isinstance(later, Backward) or (isinstance(later, Return) and grad_enabled(event) & event.guard):
@@ -214,37 +219,31 @@ def _is_part_of_training(trace: Trace, event: Computation, call: _ModelCall) -> 
     return False
 
 
-def _is_fetched(call: _ModelCall, current: Pass) -> bool:
-    """Whether the input is new on each pass, though not taken from the loop's iterable."""
-    return any(
-        obj.time > current.loop.time and isinstance(obj.origin, Call) for obj in sources(call.inputs, current.loop.time)
+def _is_on_new_data(call: _ModelCall, current: Pass) -> bool:
+    """Whether the input comes from the loop's iterable, or is fetched or drawn in the pass."""
+    behind = sources(call.inputs, current.loop.time)
+    made = (
+        obj for obj in behind if obj.time > current.loop.time and obj.owner is None and not isinstance(obj, Seq | Dict)
     )
+    return not behind.isdisjoint(current.members()) or any(not isinstance(obj.origin, Operation) for obj in made)
 
 
-def _shares_inputs(trace: Trace, call: _ModelCall, current: Pass) -> bool:
-    """Whether a training pass has the same batch, as where its accuracy is logged."""
-    batch = {
-        obj
-        for obj in sources(call.inputs, current.loop.time)
-        if obj in current.members() and not isinstance(obj, Counter)
-    }
-    return any(
-        not batch.isdisjoint(sources(b.operands, current.loop.time))
-        for b in trace.of(Backward)
-        if pass_of(b, current.loop) is current
-    )
-
-
-def _score(trace: Trace, event: Computation) -> Event | None:
+def _score(trace: Trace, event: Computation, is_sure: bool) -> Event | None:
+    """What shows that the result is a prediction. A program that only loads a model has no other use for one."""
+    wanted = SCORES | PREDICTIONS if is_sure else SCORES
+    is_serving = is_sure and not trace.of(Step) and not grad_enabled(event) & event.guard
     for later in trace.flow.downstream(event.result):
-        if isinstance(later, Computation) and later.frame.name != "forward" and function_of(later) in SCORES:
-            return later
-        if (
-            isinstance(later, Call)
-            and later.frame.name != "forward"
-            and later.receiver is None
-            and later.callee is not None
-            and len(later.operands) == 2
-        ):
-            return later
+        if isinstance(later, Computation) and later.frame.name != "forward":
+            is_criterion = (
+                isinstance(later, Call)
+                and later.receiver is None
+                and later.callee is not None
+                and len(later.operands) == 2
+            )
+            if (
+                is_criterion
+                or function_of(later) in wanted
+                or (is_serving and later.name in ("item", "tolist", "numpy"))
+            ):
+                return later
     return None

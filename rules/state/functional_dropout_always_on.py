@@ -18,9 +18,11 @@ from torchlint.api import (
     callee,
     candidates,
     constant,
+    dotted_name,
     frame_mentions,
     from_eval_mode,
     is_call,
+    only,
     options,
     self_of,
     tables,
@@ -116,7 +118,15 @@ def _unconditional_rate(operation: Operation) -> Value | None:
         return None
     if operation.name == ATTENTION:
         return arguments.get(4, "dropout_p")
-    if operation.name in tables.DROPOUTS and arguments.get(2, "training") is None and "train" not in arguments.keywords:
+    flag = only(arguments.get(2, "training") or arguments.get(None, "train"))
+    # `self.training` is True when `__init__` copies it, and the copy stays so.
+    is_stale = (
+        isinstance(flag, Obj)
+        and flag.frame.name == "__init__"
+        and (dotted_name(flag) or "").endswith(".training")
+        and flag.owner is None
+    )
+    if operation.name in tables.DROPOUTS and (flag is None or is_stale):
         return arguments.get(1, "p") or Const(0.5)
     return None
 

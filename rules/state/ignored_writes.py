@@ -188,6 +188,24 @@ def _state_entries(trace: Trace) -> Iterator[Ignored]:
                 yield Ignored(write, owner, "optimizer setting", effect, "set it in each of `optimizer.param_groups`")
 
 
+def _copied_groups(trace: Trace) -> Iterator[Ignored]:
+    """`for group in optimizer.state_dict()["param_groups"]: group["lr"] = rate`."""
+    for store in trace.of(Store):
+        groups = store.holder.owner if store.into == "item" and store.holder is not None else None
+        if (
+            not isinstance(groups, View)
+            or groups.origin is None
+            or constant(groups.origin.arguments.get(1)) != "param_groups"
+        ):
+            continue
+        state = list(views(groups))[-1]
+        if state.operation == "state_dict" and not trace.flow.stores(state):
+            effect = "changes a copy of the parameter groups"
+            yield Ignored(
+                store, extent(groups), "optimizer setting", effect, "set it in each of `optimizer.param_groups`"
+            )
+
+
 def _is_read_back(trace: Trace, store: Store) -> bool:
     return any(reader.time > store.time for value in candidates(store.contents) for reader in trace.flow.readers(value))
 
@@ -244,6 +262,7 @@ FINDERS = (
     _training_flags,
     _optimizer_settings,
     _state_entries,
+    _copied_groups,
     _loop_variables,
     _uncalled_methods,
 )

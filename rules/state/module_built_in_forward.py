@@ -87,7 +87,11 @@ class ModuleBuiltInForward(Rule):
                 for obj in trace.containment.ancestors(layer)
                 if obj.origin is not None and call in obj.frame.stack()
             ]
-            if _is_set_up(trace, built, forward) or _is_kept(trace, built, call):
+            if (
+                _is_set_up(trace, built, forward)
+                or (trace.training.is_optimized(layer) and call.name != "forward")
+                or _is_kept(trace, built, call)
+            ):
                 continue
             # A block of the project's own is at fault where it is built, and not each layer in it.
             outermost = min((obj for obj in built if obj.cls is not None), key=lambda obj: obj.time, default=layer)

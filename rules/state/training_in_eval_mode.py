@@ -19,15 +19,14 @@ from torchlint.api import (
     Trace,
     any_of,
     from_train_mode,
-    grad_enabled,
-    in_one_pass,
     seen_from,
+    self_of,
     subject,
     text,
 )
 
 from ..wording import qualified, told
-from .mode_dependence import mode_dependent_run
+from .mode_dependence import ModeDependentRun, mode_dependent_run
 
 
 class TrainingInEvalMode(Rule):
@@ -91,7 +90,13 @@ class TrainingInEvalMode(Rule):
             for node in trace.graph.nodes(backward) if step is not None and backward.accumulates else ():
                 run = mode_dependent_run(node.event)
                 switch = _left_in_eval(trace, run.module, node.event, node.guard) if run is not None else None
-                if run is not None and switch is not None and step is not None and _trains(trace, step, switch.module):
+                if (
+                    run
+                    and switch
+                    and step
+                    and _is_telling(run, node.event, switch.module)
+                    and _trains(trace, step, switch.module)
+                ):
                     found.setdefault(switch, []).append((node.event, backward, run.is_sure))
         evaluations = {switch: _evaluation(trace, switch, uses[0][0]) for switch, uses in found.items()}
         # A model that is trained in eval mode with no evaluation in between is kept so on purpose.
@@ -121,30 +126,29 @@ def _trains(trace: Trace, step: Step, model: Obj) -> bool:
 
 
 def _evaluation(trace: Trace, switch: SetMode, forward: Computation) -> Computation | None:
-    """A call of the model, between the switch and the training pass, that is not backpropagated into a step."""
-    trained = {node.event for b in trace.of(Backward) if b.accumulates for node in trace.graph.nodes(b)}
+    """A call of the model, between the switch and the training pass, that no backward pass depends on."""
     for event in trace.between(Computation, switch.time, forward.time):
-        module = (
-            event.module
-            if isinstance(event, Forward)
-            else (event.receiver or event.callee)
-            if isinstance(event, Call)
-            else None
-        )
-        if (
-            module is not None
-            and event not in trained
-            and event.guard & switch.guard
-            and trace.containment.within(module, switch.module)
-        ):
+        if isinstance(event, Forward | Call) and event.guard & switch.guard:
+            module = event.module if isinstance(event, Forward) else event.receiver or event.callee
             if (
-                not grad_enabled(event) & event.guard
-                or not in_one_pass(event, forward)
-                or event.loop is not forward.loop
-                or seen_from(event, forward).node is not event.node
+                module is not None
+                and trace.containment.within(module, switch.module)
+                and not _feeds_training(trace, event)
             ):
                 return event
     return None
+
+
+def _feeds_training(trace: Trace, event: Computation) -> bool:
+    users = trace.flow.downstream(event.result)
+    return any(isinstance(user, Backward) and user.accumulates and user.loop is event.loop for user in users) or (
+        event in trace.training.forwards
+    )
+
+
+def _is_telling(run: ModeDependentRun, forward: Computation, model: Obj) -> bool:
+    """One part of a model, called on its own and out of sight, is as often a plain head."""
+    return run.is_sure or run.module is model or any(self_of(frame) is model for frame in forward.frame.stack())
 
 
 def _report(switch: SetMode, forward: Computation, backward: Backward, is_sure: bool) -> Report:

@@ -3,6 +3,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchlint.api import (
+    ALWAYS,
+    Backward,
     Call,
     Dict,
     Note,
@@ -10,6 +12,7 @@ from torchlint.api import (
     Report,
     Rule,
     Seq,
+    SetMode,
     Store,
     Trace,
     candidates,
@@ -31,7 +34,7 @@ from torchlint.api import (
 from ..wording import told
 
 REGISTERING = frozenset(
-    "ModuleList ModuleDict ParameterList ParameterDict Sequential add_module register_parameter setattr parameters".split()
+    "ModuleList ModuleDict ParameterList ParameterDict Sequential add_module setattr parameters".split()
 )
 
 
@@ -85,7 +88,11 @@ class UnregisteredModule(Rule):
                 continue
             if not isinstance(container, Seq | Dict) or _is_managed(trace, module, container, str(store.slot)):
                 continue
-            layers = [layer for layer in members(container) if _matters(layer) and _is_built_by(module, layer)]
+            layers = [
+                layer
+                for layer in members(container)
+                if _matters(layer) and (_is_built_by(module, layer) or _is_meant_to_learn(trace, layer))
+            ]
             registered = {route(layer) for layer in layers if layer.holders or trace.training.is_optimized(layer)}
             lost = [layer for layer in layers if route(layer) not in registered and not _escapes(trace, layer)]
             if lost and not _hides_one_model(container, lost[0]):
@@ -111,6 +118,13 @@ def _matters(layer: Obj) -> bool:
 
 def _is_built_by(module: Obj, layer: Obj) -> bool:
     return any(self_of(frame) is module for frame in layer.frame.stack())
+
+
+def _is_meant_to_learn(trace: Trace, layer: Obj) -> bool:
+    """Whether a model that is passed in gets gradients, unlike a teacher that is hidden on purpose."""
+    return any(trace.training.receives(b, (ALWAYS, layer)) for b in trace.of(Backward)[:4]) and not any(
+        trace.containment.within(layer, switch.module) and not switch.training for switch in trace.of(SetMode)
+    )
 
 
 def _escapes(trace: Trace, obj: Obj) -> bool:

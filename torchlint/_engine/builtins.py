@@ -42,6 +42,7 @@ READERS = frozenset(
     "print sum min max abs round float int str repr format any all pow divmod open hash bool callable".split()
 )
 READING_PACKAGES = ("logging.", "math.", "os.", "time.", "warnings.", "json.", "pickle.", "operator.", "pprint.")
+EXITS = frozenset({"sys.exit", "builtins.exit", "builtins.quit"})
 PLAIN_TYPES = {f"builtins.{kind.__name__}": kind for kind in (int, float, str, bool, list, tuple, set, dict, bytes)}
 COLLECTORS = {
     "builtins.list": "list", "builtins.tuple": "tuple", "builtins.set": "set", "builtins.frozenset": "set",
@@ -88,6 +89,7 @@ class Builtins:
             "collections.namedtuple": self._namedtuple,
             "types.SimpleNamespace": self._namespace,
             "argparse.Namespace": self._namespace,
+            "itertools.repeat": self._repeat,
             "itertools.chain": self._chain,
             "itertools.chain.from_iterable": lambda a, node: self._chain(Arguments(spread=tuple(a.positional)), node),
             "functools.partial": lambda a, _: Partial(a.positional[0], a.without_first()) if a.positional else None,
@@ -110,6 +112,8 @@ class Builtins:
                 collected.add_role(BOUNDED)
             return collected
         short = name.removeprefix("builtins.")
+        if name in EXITS and constant(arguments.get(0)):
+            m.raised.append(m.guard)
         if (short in ("min", "max") and "key" in arguments.keywords) or name == "random.choice":
             return m.containers.load(arguments.get(0) or NONE, m.unknown(node), node)
         if short in READERS or name.startswith(READING_PACKAGES):
@@ -206,6 +210,12 @@ class Builtins:
 
         m.loops.iterate(source, node, keep)
         return kept
+
+    def _repeat(self, arguments: Arguments, node: ir.Node) -> Value | None:
+        if len(arguments.positional) != 2:
+            return None
+        once = self.m.containers.sequence("list", arguments.positional[:1], node)
+        return self.m.containers.combine("mul", once, arguments.positional[1], node)
 
     def _chain(self, arguments: Arguments, node: ir.Node) -> Value:
         m = self.m

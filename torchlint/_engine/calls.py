@@ -166,6 +166,8 @@ class Calls:
             if limit is not None:
                 return self._run(function, arguments, node, limit, trains, on_yield)
         result = self._not_followed(function, arguments, node)
+        if isinstance(result.origin, Call) and not self._is_placeholder(function, arguments):
+            result.origin.skipped = function
         if on_yield is not None:
             m.loops.iterate(result, node, on_yield)
         return result
@@ -179,7 +181,7 @@ class Calls:
         of_interest = definition in module.functions_mentioning(m.library.vocabulary)
         return definition.summary.size // (INTEREST_DISCOUNT if of_interest and m.budget.depth is not GLANCE else 1)
 
-    def _not_followed(self, function: Function, arguments: Arguments, node: ir.Node) -> Value:
+    def _not_followed(self, function: Function, arguments: Arguments, node: ir.Node) -> Obj:
         receiver = arguments.get(0) if function.owner is not None else None
         if isinstance(receiver, Obj):
             callee = self.m.part(receiver, function.node.name, node.function if isinstance(node, ir.Call) else node)

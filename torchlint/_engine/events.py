@@ -139,6 +139,13 @@ class Call(Computation):
 
     callee: Obj | None
     receiver: Obj | None
+    #: The project's own function, where it was passed over for want of steps.
+    skipped: Function | None = None
+
+    def may_mention(self, names: frozenset[str]) -> bool:
+        """False if the function's source, with the functions of its file that it calls, has none of the names."""
+        function = self.skipped
+        return function is None or function.node in function.module.functions_mentioning(names)
 
 
 @dataclass(slots=True, eq=False)

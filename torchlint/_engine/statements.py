@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from torchlint._engine.machine import Machine
 
 
+def _leaves(block: ir.Block) -> bool:
+    return bool(block) and isinstance(block[-1], ir.Return)
+
+
 class Statements:
     def __init__(self, machine: Machine) -> None:
         self.m = machine
@@ -184,7 +188,7 @@ class Statements:
         holds = m.expressions.test(node.test)
         entry = m.guard
         yes, no = entry & holds, entry - holds
-        if (yes is NEVER and node.body) or (no is NEVER and node.orelse):
+        if (yes is NEVER and node.body) or (no is NEVER and (node.orelse or _leaves(node.body))):
             self.note_pruned()
         after_yes, after_no = self._arm(node.body, yes), self._arm(node.orelse, no)
         if after_yes is None and after_no is None:

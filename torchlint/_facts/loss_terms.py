@@ -41,10 +41,10 @@ def severed_terms(trace: Trace, backward: Backward) -> Iterator[Cut]:
     is_whole = all(found is not None for found in cuts.values()) and not any(scaled for _, scaled in terms)
     for term, scaled in terms:
         for event in cuts[term] or ():
-            under_no_grad = not grad_enabled(event) & backward.guard
+            under_no_grad = not grad_enabled(event) & event.guard & backward.guard
             if event.name in DETACHES and not is_whole and (scaled or search.is_also_live(event)):
                 continue
-            if search.carried_a_graph(event, under_no_grad, is_whole):
+            if search.carried_a_graph(event, is_whole):
                 yield Cut(term, event, is_whole, under_no_grad)
                 break
 
@@ -100,6 +100,8 @@ class _Search:
                 if obj.owner is None or obj.owner.origin is None or obj.owner.cls is not None:
                     return None
                 inputs = [obj.owner]
+            elif not origin.guard & self._guard:
+                return None
             elif _cuts(origin) or not grad_enabled(origin) & origin.guard & self._guard:
                 found.append(origin)
                 continue
@@ -144,7 +146,7 @@ class _Search:
         live = {node.event for node in self._trace.graph.nodes(self._backward)}
         return any(root(tensor).origin in live for tensor in candidates(event.arguments.positional[:1]))
 
-    def carried_a_graph(self, event: Computation, under_no_grad: bool, is_whole: bool) -> bool:
+    def carried_a_graph(self, event: Computation, is_whole: bool) -> bool:
         """Whether what went into a cut came from weights that are trained here."""
         trace, seen, pending = self._trace, {event}, [event]
         live = {use.event for use in trace.graph.uses(self._backward)}
@@ -156,7 +158,7 @@ class _Search:
                 for use in weights_used(current, self._guard):
                     if trace.training.trainable(use) is not NEVER and (is_whole or self._is_stepped(use.weights)):
                         return True
-            inputs = [*candidates((*current.operands, *current.arguments.positional[:1]))]
+            inputs = [current.result.base] if isinstance(current.result, View) else [*candidates(current.operands)]
             origins = {_origin(source) for source in inputs}
             pending += [o for o in origins if o is not None and o not in seen and self._is_recent(o)]
             seen.update(o for o in origins if o is not None)

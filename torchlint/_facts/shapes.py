@@ -29,6 +29,7 @@ SAME_SHAPE = (
         "zeros_like ones_like rand_like randn_like flip cumsum".split()
     )
 )
+RANDOM_ARRAYS = frozenset("normal uniform random integers randint standard_normal".split())
 MAX_DEPTH = 60
 
 
@@ -48,6 +49,8 @@ class Shape:
         """Whether the two differ by a unit dimension alone, and broadcast to more elements than either has."""
         longer, shorter = sorted((self.dims, other.dims), key=len, reverse=True)
         if len(longer) != len(shorter) + 1 or not shorter or longer[0] == 1 or shorter[0] == 1:
+            return False
+        if (self.assumed or other.assumed) and len(longer) > 2:
             return False
         without_unit = (longer[:i] + longer[i + 1 :] for i, size in enumerate(longer) if size == 1 and i)
         return any(
@@ -144,6 +147,8 @@ class Shapes:
             return self._extreme(owner.origin)
         loader, column = owner.owner, constant(part.key)
         if loader is not None and loader.kind == tables.DATA_LOADER and isinstance(column, int):
+            if option(loader, 6, "collate_fn") is not None:
+                return None
             dataset = next(candidates([loader.attrs.get("dataset")]), None)
             if dataset is not None and dataset.origin is not None and dataset.origin.name == "TensorDataset":
                 whole = self.of(dataset.origin.arguments.get(column))
@@ -166,6 +171,9 @@ class Shapes:
             listed = _listed(sizes) if sizes and not origin.arguments.spread else None
             if listed is None and name in tables.SIZED_FACTORIES and len(given) == 1:
                 return None
+            return None if listed is None else Shape(tuple(map(_size, listed)))
+        if "size" in origin.arguments.keywords and origin.name.rpartition(".")[2] in RANDOM_ARRAYS:
+            listed = _listed([origin.arguments.keywords["size"]])
             return None if listed is None else Shape(tuple(map(_size, listed)))
         if name in ("arange", "linspace", "randperm", "numpy.arange", "numpy.linspace"):
             return Shape((None,))
@@ -201,6 +209,9 @@ class Shapes:
         if kind == "Linear" and layer.origin is not None:
             source = source if source is not None and source.dims else Shape((None, None), assumed=True)
             return replace(source, dims=(*source.dims[:-1], _size(option(layer, 1, "out_features"))))
+        if kind == "Embedding" and layer.origin is not None:
+            source = source or Shape((None,), assumed=True)
+            return replace(source, dims=(*source.dims, _size(option(layer, 1, "embedding_dim"))))
         if kind.startswith("Conv") and layer.origin is not None:
             batch = source.dims[0] if source is not None and source.dims else None
             return Shape((batch, _size(option(layer, 1, "out_channels")), *[None] * int(kind[-2])))

@@ -14,6 +14,8 @@ from torchlint._models.events import SetMode
 from torchlint._models.tables import MODULE
 from torchlint._models.training_flags import STARTS_TRAINING, VALIDATION
 
+SWITCH_NAMES = frozenset({"train", "eval", "training"})
+
 
 def from_train_mode(guard: Guard) -> Guard:
     """The guard as it is if each model starts in train mode, as a new one does."""
@@ -70,7 +72,7 @@ class Switches:
         """The paths on which something other than a switch in sight may change a module's mode between two times."""
         events: list[Event] = [*self._timeline.between(Gap, after, before)]
         for call, exposed in self._training.exposures:
-            if after < call.time < before and call.name != "train":
+            if after < call.time < before and call.name != "train" and call.may_mention(SWITCH_NAMES):
                 events += [call for obj in exposed if self._containment.within(module, obj) and _may_hold_modules(obj)]
         events += [s for s in self._timeline.between(Store, after, before) if s.slot == "training" and s.holder]
         events += [

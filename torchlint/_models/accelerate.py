@@ -8,7 +8,7 @@ from torchlint._engine.guards import ALWAYS
 from torchlint._engine.machine import Machine
 from torchlint._engine.values import FALSE, NONE, TRUE, Arguments, Named, Obj, Value, constant, objects
 from torchlint._models.contexts import Contexts
-from torchlint._models.events import Collective, Prepare, Save
+from torchlint._models.events import Collective, Prepare, Save, Scaling
 from torchlint._models.modules import option
 from torchlint._models.optimizers import ENGINE, Optimizers
 from torchlint._models.tables import OPTIMIZER
@@ -22,7 +22,7 @@ PREPARING = frozenset(
     "setup_module setup_optimizers setup_dataloaders".split()
 )
 #: They may be given a model or an optimizer, and change neither.
-OBSERVING = frozenset("accumulate no_sync no_backward_sync unscale_gradients log log_dict print".split())
+OBSERVING = frozenset("accumulate no_sync no_backward_sync log log_dict print".split())
 #: No other kind of object has the first group.
 OWN_COLLECTIVES = frozenset("gather_for_metrics wait_for_everyone pad_across_processes".split())
 COLLECTIVES = OWN_COLLECTIVES | frozenset("gather all_gather all_reduce reduce barrier broadcast".split())
@@ -40,6 +40,14 @@ def mixed_precision(m: Machine, setting: Value | None, default: Value, node: ir.
     return TRUE if "16" in str(given) and "true" not in str(given) else FALSE
 
 
+def _scales_the_loss(launcher: Obj) -> bool:
+    """Whether the code itself asks for float16 mixed precision, which comes with a gradient scaler."""
+    plugins = [plugin for _, plugin in objects(flatten([option(launcher, None, "plugins") or NONE]))]
+    settings = [option(launcher, None, "precision"), option(launcher, None, "mixed_precision")]
+    settings += [option(plugin, 0, "precision") for plugin in plugins]
+    return any(constant(setting) in ("fp16", "16-mixed", "16", 16) for setting in settings)
+
+
 class Launchers:
     def __init__(self, machine: Machine, tensors: Tensors, optimizers: Optimizers, contexts: Contexts) -> None:
         self.m, self._tensors, self._optimizers, self._contexts = machine, tensors, optimizers, contexts
@@ -52,6 +60,9 @@ class Launchers:
         # `x.backward(y)` is also how a tensor takes an explicit gradient; a tensor has an origin.
         takes_loss = obj.origin is None and any(loss.origin or loss.owner for _, loss in objects(first))
         if name == "backward" and first is not None and (known or takes_loss):
+            if known and _scales_the_loss(obj):
+                first = m.operate("scale", Arguments([first]), node)
+                m.emit(Scaling(obj, "scale", first, ALWAYS), node)
             self._tensors.backward(first, arguments, node).by_launcher = True
             obj.add_role(ENGINE)
             return NONE
@@ -84,6 +95,9 @@ class Launchers:
         if name == "clip_gradients" and known and (given := arguments.get(0, "module")) is not None:
             limit = arguments.get(None, "max_norm") or arguments.get(2, "clip_val")
             return self._optimizers.clip(name, given, limit, node, unscales=True)
+        if name == "unscale_gradients":
+            m.emit(Scaling(obj, "unscale_", first, ALWAYS), node)
+            return NONE
         is_named_so = obj.name in ("accelerator", "fabric")
         if name in OWN_COLLECTIVES or (name in COLLECTIVES and (known or is_named_so)):
             return m.compute(Collective((), name, arguments), node)

@@ -53,7 +53,7 @@ class Distributed:
         group = arguments.get(GROUP_POSITIONS.get(short), "group") or NONE
         if short in tables.COLLECTIVES and constant(group, ...) is None:
             return m.compute(Collective(flatten(arguments.values()), short, arguments), node)
-        return None
+        return m.operate(name, arguments, node) if short in tables.COLLECTIVES else None
 
     def _spawn(self, arguments: Arguments, node: ir.Node) -> Value | None:
         m, worker = self.m, arguments.get(0, "fn")

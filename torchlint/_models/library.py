@@ -153,7 +153,7 @@ class TorchLibrary:
         return None
 
     def is_plain_method(self, name: str) -> bool:
-        return name in tables.PLAIN_METHODS
+        return name in tables.PLAIN_METHODS and name not in tables.VIEWS
 
     def method(self, receiver: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
         if isinstance(receiver, Seq | Dict | Record):

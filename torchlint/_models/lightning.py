@@ -42,8 +42,9 @@ HOOK_ORDER = BEFORE_TRAINING + BEFORE_BATCHES + BATCH + VALIDATION + AFTER_BATCH
 HARMLESS_METHODS = frozenset("log log_dict print save_hyperparameters".split())
 
 
-def _in_lightning(trainer: Obj) -> bool:
-    return trainer.owner is not None and LIGHTNING_MODULE in kinds(trainer.owner)
+def _is_trainer(obj: Obj) -> bool:
+    is_a_modules = obj.name == "trainer" and obj.owner is not None and LIGHTNING_MODULE in kinds(obj.owner)
+    return obj.kind == TRAINER or is_a_modules or ("part", "is_global_zero") in obj.attrs
 
 
 def _is_synchronised(logging: Arguments) -> bool:
@@ -68,7 +69,7 @@ class Lightning:
         """Trains a module, or runs a callback, under a Trainer that is out of sight."""
         m = self.m
         if LIGHTNING_MODULE in kinds(instance):
-            self._fit(_Fit(m.unknown(node), instance, [], m.unknown(node), node))
+            self._fit(_Fit(m.part(instance, "trainer", node), instance, [], m.unknown(node), node))
         else:
             self._fit(_Fit(m.unknown(node), m.unknown(node), [instance], FALSE, node))
 
@@ -81,7 +82,7 @@ class Lightning:
             m.distribute(
                 first, node, lambda v: self._fit(_Fit(obj, v, callbacks, mixed, node)) if isinstance(v, Obj) else None
             )
-        elif name == "save_checkpoint" and (obj.kind == TRAINER or (obj.name == "trainer" and _in_lightning(obj))):
+        elif name == "save_checkpoint" and _is_trainer(obj):
             m.compute(Collective((), name, arguments), node)
         elif name == "manual_backward":
             self._tensors.backward(arguments.get(0, "loss") or NONE, arguments, node)
@@ -135,6 +136,7 @@ class Lightning:
     def _fit(self, fit: _Fit) -> None:
         m = self.m
         fit.module.add_role(MODULE)
+        m.put(fit.module.attrs, "trainer", fit.trainer)
         for name in ("model", "lightning_module"):
             m.put(fit.trainer.attrs, name, fit.module)
 

@@ -140,7 +140,8 @@ class Modules:
         result = m.compute(forward, node)
         if module.kind in tables.INPLACE_POSITIONS:
             flag = option(module, tables.INPLACE_POSITIONS[module.kind], "inplace")
-            self._tensors.overwrite_input(flag, arguments, node)
+            if module.kind not in tables.DROPOUT_LAYERS or constant(option(module, 0, "p"), True):
+                self._tensors.overwrite_input(flag, arguments, node)
         layer = layer_of(module)
         if layer is not None and layer.recurrent:
             state = arguments.get(1, "hx")
@@ -258,7 +259,7 @@ class Modules:
                 self._tensors.share(value, given, node)
         members = module.attrs.get(MEMBERS)
         if isinstance(members, Seq) and method != "register_buffer":
-            m.containers.append(members, value)
+            m.container_methods.add(members, value, node)
         m.builtins.call("builtins.setattr", Arguments([module, name, value]), node)
 
     def _collection(self, module: Obj, method: str, node: ir.Node) -> Value:

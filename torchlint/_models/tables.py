@@ -53,7 +53,8 @@ OTHER_DTYPES = _names("half float16 bfloat16 double float64 long int64 int int32
 #: No gradient flows from the result to the operands.
 NOT_DIFFERENTIABLE = _names(
     "item tolist argmax argmin argsort long int bool byte short eq ne lt le gt ge equal allclose isclose isnan isinf "
-    "isfinite nonzero any all multinomial bernoulli one_hot tensor deepcopy sample str repr format print range float"
+    "isfinite nonzero any all multinomial bernoulli one_hot tensor deepcopy sample str repr format print range float "
+    "new_tensor"
 )
 #: They look at a tensor's form, and not at its values.
 METADATA_METHODS = _names(
