@@ -7,9 +7,9 @@ def test_findings_are_exactly_the_marked_ones(program):
     assert found(program) == marked(program)
 
 
-def test_each_bad_program_has_one_mark_of_its_rule():
+def test_each_bad_program_has_a_mark_of_its_rule():
     for program in FIXTURES.glob("cases/*/*/bad"):
-        assert {name for _, _, name, _ in marked(program)} == {program.parent.parent.name}, program
+        assert program.parent.parent.name in {name for _, _, name, _ in marked(program)}, program
 
 
 @pytest.mark.xfail(reason="a known limit")

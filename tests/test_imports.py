@@ -76,7 +76,7 @@ def test_a_broken_import_is_unknown_code(tmp_path):
 def test_a_list_drained_from_an_imported_generator_is_placed_in_the_caller(tmp_path):
     generator = (
         "\n" * 30 + "def descend(model, optimizer, data, look):\n    for x in data:\n"
-        "        model(x).sum().backward()\n        optimizer.step()\n        yield look()\n"
+        "        model(x).sum().backward()\n        optimizer.step()\n        model.zero_grad()\n        yield look()\n"
     )
     caller = (
         "import torch\nfrom helper import descend\nmodel = torch.nn.Linear(1, 1)\n"

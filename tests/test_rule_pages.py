@@ -10,6 +10,8 @@ from programs import ROOT, RULES, findings
 from torchlint._linter import lint
 
 WITH_EXAMPLES = [rule for rule in RULES if not rule.code.startswith("TL9")]
+#: Their probes' tests run such programs.
+NEED_SEVERAL_PROCESSES = {"TL702", "TL703"}
 
 
 def examples(rule):
@@ -29,6 +31,8 @@ def test_the_example_is_reported_and_fails_and_its_repair_does_neither(rule, tmp
         file.write_text(example)
     assert [finding.code for finding in findings(bad)] == [rule.code]
     assert findings(good) == []
+    if rule.code in NEED_SEVERAL_PROCESSES:
+        return
     torch.manual_seed(0)
     runpy.run_path(str(good))
     with pytest.raises((AssertionError, RuntimeError)):

@@ -22,6 +22,7 @@ ARGUMENTS = {
     "reshape": (16,), "reshape_as": (torch.zeros(16),), "to": ("cpu",), "type": (torch.float32,), "type_as": (OTHER,),
     "unsqueeze_": (0,), "transpose_": (0, 1),
     **dict.fromkeys("eq ne lt le gt ge equal allclose isclose".split(), (OTHER,)), "multinomial": (1,),
+    "new_tensor": ([1.0],),
 }  # fmt: skip
 
 

@@ -104,7 +104,10 @@ def _derivation(trace: Trace, tensor: Obj, depth: int = 4) -> _Derivation | None
         or not (isinstance(tensor, View) or origin.name in COMPUTING)
     ):
         return None
+    if origin.name == "index" and isinstance(constant(origin.arguments.get(1)), str):
+        return None  # an entry of a dict of parameters
     changes = _changes(origin)
+
     for source in [tensor.base] if isinstance(tensor, View) else candidates(origin.operands):
         if _needed_gradient(trace, source, origin):
             return None if changes is False else _Derivation(source, origin, bool(changes))

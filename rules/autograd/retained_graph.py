@@ -161,6 +161,7 @@ def _adds_up(trace: Trace, store: Store, current: Pass) -> bool:
         and before is not current
         and earlier.slot == store.slot
         and earlier.holder is store.holder
+        and (store.holder is not None or earlier.frame is store.frame)
         for addend in addends
         for earlier in trace.flow.stores(addend)
         if addend not in candidates([store.value])

@@ -92,9 +92,7 @@ def _freed(trace: Trace, first: Backward, second: Backward) -> Computation | Non
 
 def _is_cut_on_some_paths(shared: Guard, guard: Guard) -> bool:
     """Whether a test of something that changes from pass to pass decides if the old graph is carried over."""
-    return any(
-        unknown.question != "none" and not _is_count(unknown.values) for unknown in shared.given(guard).unknowns()
-    )
+    return any(not _is_count(unknown.values) for unknown in shared.given(guard).unknowns())
 
 
 def _is_count(tested: tuple[object, ...]) -> bool:

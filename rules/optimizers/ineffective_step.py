@@ -146,10 +146,23 @@ def _wasted(trace: Trace, backward: Backward) -> Report | None:
         if not trace.possible(guard) or any(trace.gradients.touches(backward.time, clear.time, guard)):
             return None
         steps = [step for step in trace.between(Step, backward.time, clear.time) if step.guard & backward.guard]
+        if steps and (own := [step for step in steps if step.optimizer is clear.holder or _covers(trace, clear, step)]):
+            return (
+                _dropped_batches(trace, backward, own, clear, guard)
+                if _is_for(trace, backward, own[0], steps)
+                else None
+            )
         if steps:
-            return _dropped_batches(trace, backward, steps, clear, guard)
+            continue
         return None if in_one_pass(backward, clear) else _unstepped(trace, backward, clear)
     return None
+
+
+def _is_for(trace: Trace, backward: Backward, step: Step, steps: list[Step]) -> bool:
+    """Whether the step is the first after a backward pass, or no other one applies its gradients."""
+    return step is steps[0] or not any(
+        s.optimizer is not step.optimizer and trace.training.applies(s, backward) for s in steps
+    )
 
 
 def _runs_whenever(clear: ZeroGrad, backward: Backward) -> bool:

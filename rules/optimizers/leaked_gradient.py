@@ -16,8 +16,10 @@ from torchlint.api import (
     Step,
     Trace,
     Use,
+    View,
     Write,
     any_of,
+    candidates,
     objects,
     root,
     route,
@@ -138,8 +140,12 @@ def _other_purpose(trace: Trace, step: Step, stray: _Pending, main: _Pending) ->
     later = main.backward.time > stray.backward.time
     if not guard:
         return None
-    if later and (read := _probe_read(trace, stray, guard)) is not None and _input_read(trace, main, step) is None:
-        return _Sign(Note(read, "reads the gradient that it was run for"))
+    if later and (read := _probe_read(trace, stray, guard)) is not None and _input_read(trace, main, step.time) is None:
+        return (
+            None
+            if _is_a_logged_term(trace, stray, main)
+            else _Sign(Note(read, "reads the gradient that it was run for"))
+        )
     rival = next((s for s in _steps_applying(trace, stray.backward, guard) if s.optimizer is not step.optimizer), None)
     if rival is None or not trace.possible(guard & rival.guard):
         return None
@@ -159,6 +165,20 @@ def _other_purpose(trace: Trace, step: Step, stray: _Pending, main: _Pending) ->
     if not reaches_rival and _passes_through(trace, stray, rival):
         return _Sign(note, "the two networks are meant to follow their own losses")
     return None
+
+
+def _is_a_logged_term(trace: Trace, stray: _Pending, main: _Pending) -> bool:
+    """One loss of a forward pass whose other terms follow: its gradients are read for the logs, and are meant too."""
+    if not stray.backward.retains or _input_read(trace, stray, main.backward.time) is not None:
+        return False
+    one_forward = {use.event for use in stray.uses} <= {use.event for use in main.uses}
+    later = {node.event.result for node in trace.graph.nodes(main.backward)}
+    return one_forward and later.isdisjoint(candidates(stray.backward.operands)) and _is_reduced(stray.backward)
+
+
+def _is_reduced(backward: Backward) -> bool:
+    """Whether it starts from the negative of a mean, or the like, and not from one output of the model."""
+    return all(not isinstance(loss, View) for loss in candidates(backward.operands))
 
 
 def _reaches(trace: Trace, backward: Backward, step: Step) -> bool:
@@ -209,9 +229,9 @@ def _gradient_reads(trace: Trace, backward: Backward, until: float) -> Iterator[
                 yield when, read, gradient.owner
 
 
-def _input_read(trace: Trace, main: _Pending, step: Step) -> Read | None:
+def _input_read(trace: Trace, main: _Pending, until: int) -> Read | None:
     """Free adversarial training reads the input's gradient after every backward pass, and applies them all."""
-    reads = _gradient_reads(trace, main.backward, step.time)
+    reads = _gradient_reads(trace, main.backward, until)
     return next((read for _, read, tensor in reads if tables.PARAMETER not in tensor.roles), None)
 
 

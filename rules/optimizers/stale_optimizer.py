@@ -163,6 +163,8 @@ def _other_model(trace: Trace, uses: list[Use], step: Step) -> Iterator[Report]:
             old = next((old for old in held if _succeeds(trace, model, old)), None)
             if old is not None and not _is_trained(trace, model) and trace.possible(use.guard & step.guard & old.birth):
                 newer = max(model, old, key=lambda obj: obj.time)
+                if newer.loop is not None and trace.interrupted(newer.time, step.time):
+                    continue  # only if a method that ends the training is called again
                 cause = Note(newer, "has parameters of its own", "replacement")
                 message = f"`{text(step)}` updates another model than the one that the loss comes from"
                 yield _report(

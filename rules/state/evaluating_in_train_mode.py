@@ -106,7 +106,8 @@ class EvaluatingInTrainMode(Rule):
             if run is None or (grad_enabled(event) & event.guard and route(event) in trained_routes):
                 continue
             call = _model_call(trace, event, run.module)
-            if (key := (route(call.place), event.loop, run.is_sure)) in judged:
+            key = (route(call.place), event.loop, run.is_sure)
+            if key in judged or not trace.containment.within(run.module, call.model):
                 continue
             judged.add(key)
             start = _in_train_mode(trace, run.module, event, call.model)

@@ -19,6 +19,7 @@ from torchlint.api import (
     Trace,
     any_of,
     from_train_mode,
+    is_differentiable,
     seen_from,
     self_of,
     subject,
@@ -140,7 +141,7 @@ def _evaluation(trace: Trace, switch: SetMode, forward: Computation) -> Computat
 
 
 def _feeds_training(trace: Trace, event: Computation) -> bool:
-    users = trace.flow.downstream(event.result)
+    users = trace.flow.downstream(event.result, is_differentiable)
     return any(isinstance(user, Backward) and user.accumulates and user.loop is event.loop for user in users) or (
         event in trace.training.forwards
     )

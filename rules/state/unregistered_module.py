@@ -24,7 +24,6 @@ from torchlint.api import (
     members,
     only,
     option,
-    route,
     self_of,
     subject,
     tables,
@@ -93,9 +92,9 @@ class UnregisteredModule(Rule):
                 for layer in members(container)
                 if _matters(layer) and (_is_built_by(module, layer) or _is_meant_to_learn(trace, layer))
             ]
-            registered = {route(layer) for layer in layers if layer.holders or trace.training.is_optimized(layer)}
-            lost = [layer for layer in layers if route(layer) not in registered and not _escapes(trace, layer)]
-            if lost and not _hides_one_model(container, lost[0]):
+            lost = [layer for layer in layers if not _escapes(trace, layer)]
+            is_registered = any(layer.holders or trace.training.is_optimized(layer) for layer in layers)
+            if lost and not is_registered and not _hides_one_model(container, lost[0]):
                 cause = Note(store, "is a plain container", "container")
                 effect = "are never trained or saved" if has_weights(lost[0]) else "ignore `eval()`"
                 message = f"the layers in `{text(subject(store))}` are not registered, and {effect}"

@@ -145,7 +145,7 @@ class Graph:
                         reach(source, also, seen)
             origin = obj.origin
             if origin is None:
-                if obj.owner is not None and obj.name not in tables.METADATA_ATTRIBUTES:
+                if obj.owner is not None and obj.name not in tables.METADATA_ATTRIBUTES and not _is_fed(obj):
                     reach(obj.owner, when, seen)
             elif isinstance(obj, View):
                 if obj.operation not in tables.DETACHING:
@@ -176,6 +176,12 @@ class Graph:
         return found
 
 
+def _is_fed(part: Obj) -> bool:
+    """Whether it is drawn from a source that code out of sight has made, such as a loader or an environment."""
+    maker = part.owner.origin if part.owner is not None else None
+    return part.name is None and part.key is None and isinstance(maker, Call) and not _is_forward(maker)
+
+
 def _uses_in(nodes: list[Node]) -> list[Use]:
     uses = [use for node in nodes for use in weights_used(*node)]
     return sorted(uses, key=lambda use: (-use.event.time, not use.seen))
@@ -187,14 +193,14 @@ def sources(values: Iterable[Value], since: int = 0) -> set[Obj]:
     found = set(pending)
     while pending:
         obj = pending.pop()
-        if obj.time < since:
-            continue
         inputs: list[Value | None] = [obj.owner, obj.key]
-        if isinstance(obj, Seq):
+        if obj.time < since:
+            inputs = [obj.owner]
+        elif isinstance(obj, Seq):
             inputs += [item.value for item in obj.items]
         elif isinstance(obj, View):
             inputs.append(obj.base)
-        if obj.origin is not None:
+        if obj.origin is not None and obj.time >= since:
             inputs += obj.origin.operands
             inputs.append(obj.origin.receiver if isinstance(obj.origin, Call) else None)
         for source in candidates(inputs):

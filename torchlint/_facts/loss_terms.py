@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from torchlint._engine.events import Call, Computation, Operation, passes
-from torchlint._engine.guards import NEVER, Guard
+from torchlint._engine.guards import NEVER, Guard, Unknown
 from torchlint._engine.values import Const, Counter, Dict, Obj, Seq, Value, candidates, objects, only
 from torchlint._facts.graph import function_of, is_differentiable, is_index, weights_used
 from torchlint._facts.modes import grad_enabled
@@ -22,6 +22,7 @@ SUMS = frozenset({"add", "sub", "neg"})
 SCALINGS = frozenset({"mul", "truediv", "div", "scale"})
 AGGREGATES = frozenset({"sum", "mean", "stack", "cat"})
 DETACHES = frozenset({"detach", "data"})
+GRAPH_TESTS = frozenset({"requires_grad", "grad_fn", "is_grad_enabled"})
 MAX_VISITED = 300
 
 
@@ -35,8 +36,11 @@ class Cut(NamedTuple):
 
 
 def severed_terms(trace: Trace, backward: Backward) -> Iterator[Cut]:
+    if any(map(_asks_for_a_graph, backward.guard.unknowns())):
+        return
     search = _Search(trace, backward)
-    terms = [*dict.fromkeys(term for loss in candidates(backward.operands) for term in search.terms(loss, False))]
+    losses = [loss for when, loss in objects(backward.operands, backward.guard) if trace.possible(when)]
+    terms = [*dict.fromkeys(term for loss in losses for term in search.terms(loss, False))]
     cuts = {term: search.cuts(term) for term, _ in terms}
     is_whole = all(found is not None for found in cuts.values()) and not any(scaled for _, scaled in terms)
     for term, scaled in terms:
@@ -49,6 +53,11 @@ def severed_terms(trace: Trace, backward: Backward) -> Iterator[Cut]:
                 break
 
 
+def _asks_for_a_graph(unknown: Unknown) -> bool:
+    asked = candidates(value for value in unknown.values if isinstance(value, Value))
+    return any((obj.origin.name if obj.origin else obj.name) in GRAPH_TESTS for obj in asked)
+
+
 class _Search:
     def __init__(self, trace: Trace, backward: Backward) -> None:
         self._trace, self._backward, self._guard = trace, backward, backward.guard
@@ -56,7 +65,13 @@ class _Search:
         self._written = {root(write.target) for write in trace.of(Write) if write.operands and write.name != "add_"}
 
     def _given(self, values: list[Value] | tuple[Value, ...], guard: Guard) -> list[Obj]:
-        return [obj for _, obj in objects(tuple(values), guard & self._guard) if not isinstance(obj, Seq | Dict)]
+        found = objects(tuple(values), guard & self._guard)
+        return [obj for when, obj in found if not isinstance(obj, Seq | Dict) and self._trace.possible(when)]
+
+    def _is_filtered(self, total: Computation) -> bool:
+        """`sum(losses[k] for k in losses if k in weights)` leaves out those that are only for the logs."""
+        guards = (when.given(total.guard) for when, _ in objects(total.operands, total.guard))
+        return any(unknown.question == "in" for when in guards for unknown in when.unknowns())
 
     def terms(self, loss: Obj, scaled: bool) -> Iterator[tuple[Obj, bool]]:
         """What is added up, each with whether it is multiplied by something that is out of sight."""
@@ -64,7 +79,9 @@ class _Search:
         self._visited += 1
         if isinstance(origin, Operation) and grad_enabled(origin) & self._guard and self._visited < MAX_VISITED:
             given = self._given(origin.operands, origin.guard)
-            if origin.name in SUMS or (origin.name in AGGREGATES and _gathers_terms(origin)):
+            if origin.name in SUMS or (
+                origin.name in AGGREGATES and _gathers_terms(origin) and not self._is_filtered(origin)
+            ):
                 for term in given:
                     yield from self.terms(term, scaled)
                 return

@@ -79,7 +79,8 @@ class Modules:
     def initialize(self, module: Obj, arguments: Arguments, node: ir.Node) -> None:
         m, first = self.m, arguments.get(0, "module") or arguments.get(None, "modules")
         if kinds(module) & tables.WRAPPERS and first is not None:
-            m.attributes.store(module, "module", first, node)
+            m.put(module.attrs, "module", first)
+            m.attributes.hold(module, first)
             for _, inner in objects(first):
                 inner.add_role(MODULE)
         elif kinds(module) & tables.MAPPINGS:

@@ -86,8 +86,6 @@ SAVES_RESULT = _names("relu sigmoid tanh exp expm1 sqrt rsqrt reciprocal softmax
 #: Backward needs the first operand. Run in place, the first five keep their result instead.
 SAVES_INPUT = _names("leaky_relu elu selu celu rrelu gelu silu mish hardswish clamp max_pool2d")
 SAVES_RESULT_IN_PLACE = _names("relu leaky_relu elu selu celu rrelu")
-#: Backward needs no tensor, so it can run through them any number of times.
-SAVES_NOTHING = _names("add sub neg cat stack clone sum mean")
 #: The second member of the result holds positions, and has no gradient.
 WITH_INDICES = _names("max min topk sort median mode kthvalue")
 #: The result has the shape of the first operand.
