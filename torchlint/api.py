@@ -66,6 +66,7 @@ from torchlint._facts.places import (
     in_one_pass,
     is_augmented,
     is_call,
+    is_comprehension,
     pass_of,
     route,
     row,
@@ -76,6 +77,7 @@ from torchlint._facts.places import (
     subject,
     text,
 )
+from torchlint._facts.questions import is_about_results, is_periodic, period_of, tested
 from torchlint._facts.ranks import RankSplit, split_by_rank
 from torchlint._facts.saved import Saved, runs_in_place, saved_by, saves_something
 from torchlint._facts.shapes import Shape, is_sure_tensor
@@ -204,12 +206,15 @@ __all__ = [
     "grad_enabled",
     "has_weights",
     "in_one_pass",
+    "is_about_results",
     "is_augmented",
     "is_built_here",
     "is_call",
+    "is_comprehension",
     "is_detached",
     "is_differentiable",
     "is_index",
+    "is_periodic",
     "is_sure_tensor",
     "is_weight",
     "itself",
@@ -224,6 +229,7 @@ __all__ = [
     "part_of",
     "pass_of",
     "passes",
+    "period_of",
     "reused_iterators",
     "root",
     "route",
@@ -240,6 +246,7 @@ __all__ = [
     "split_by_rank",
     "subject",
     "tables",
+    "tested",
     "text",
     "uses_autocast_cache",
     "views",

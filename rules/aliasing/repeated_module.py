@@ -14,9 +14,11 @@ from torchlint.api import (
     Seq,
     Store,
     Trace,
+    Value,
     constant,
     has_weights,
     is_built_here,
+    is_comprehension,
     members,
     only,
     tables,
@@ -95,6 +97,8 @@ def _is_container(holder: Obj) -> bool:
 
 def _repetitions(trace: Trace) -> Iterator[tuple[Event, Obj]]:
     for operation in trace.of(Operation):
+        if operation.name in tables.MAPPINGS:
+            yield from ((operation, layer) for layer in _under_several_keys(only(operation.arguments.get(0))))
         repeats = operation.name == "repeat" and isinstance(operation.result, Seq)
         if repeats and not any(constant(count) in (0, 1) for count in operation.arguments.positional):
             yield from ((operation, layer) for layer in dict.fromkeys(members(operation.result)) if layer.holders)
@@ -119,6 +123,16 @@ def _repetitions(trace: Trace) -> Iterator[tuple[Event, Obj]]:
                 and _is_always(trace, store, layer)
             ):
                 yield store, layer
+
+
+def _under_several_keys(mapping: Value | None) -> list[Obj]:
+    """The layer of a comprehension such as `{task: head for task in tasks}`."""
+    if not isinstance(mapping, Dict) or not is_comprehension(mapping):
+        return []
+    items = [item for _, item in mapping.entries.values()]
+    layers = {only(item.value) for item in items}
+    is_repeated = len(layers) == 1 and (len(items) > 1 or items[0].stands_for is Count.FIRST)
+    return [layer for layer in layers if is_repeated and isinstance(layer, Obj) and layer.time < mapping.time]
 
 
 def _adds_a_slot(store: Store) -> bool:

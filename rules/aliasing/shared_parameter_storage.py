@@ -8,11 +8,13 @@ from torchlint.api import (
     ALWAYS,
     REPRESENTATIVE,
     Change,
+    Computation,
     Event,
     Gap,
     Guard,
     Note,
     Obj,
+    Rebind,
     Report,
     Rule,
     Share,
@@ -20,10 +22,12 @@ from torchlint.api import (
     Trace,
     any_of,
     is_weight,
+    itself,
     part_of,
     root,
     seen_from,
     site,
+    sources,
     tables,
     text,
     views,
@@ -196,9 +200,16 @@ def _next_use(trace: Trace, share: Share, weights: Obj, change: Change) -> Event
             event.time > after
             and site(event) != site(share)
             and (guard & change.guard) - _ended(trace, share, event.time)
+            and not _is_part_of_a_rebinding(trace, share, event)
         ):
             return event
     return None
+
+
+def _is_part_of_a_rebinding(trace: Trace, share: Share, read: Event) -> bool:
+    """`t.data = decay * t.data + ...` ends the sharing, and is off by one step at the most."""
+    rebinds = (rebind for rebind in trace.between(Rebind, read.time)[:1] if itself(rebind.target) is share.target)
+    return isinstance(read, Computation) and any(read.result in sources(r.operands, read.time) for r in rebinds)
 
 
 def _on_one_tensor(trace: Trace, shares: list[Share]) -> Iterator[Report]:

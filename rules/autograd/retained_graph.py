@@ -14,6 +14,7 @@ from torchlint.api import (
     Event,
     Forward,
     Guard,
+    Located,
     Note,
     Obj,
     Operation,
@@ -27,20 +28,24 @@ from torchlint.api import (
     Step,
     Store,
     Trace,
-    Value,
     View,
+    Write,
     candidates,
     grad_enabled,
+    is_call,
+    is_detached,
     is_differentiable,
     is_index,
     is_weight,
     objects,
     pass_of,
     passes,
+    root,
     seen_from,
     site,
     sources,
     tables,
+    tested,
     text,
     weights_used,
 )
@@ -109,6 +114,22 @@ class RetainedGraph(Rule):
         for store in trace.of(Store):
             if store.loop is not None and store.contents and (report := _retention(trace, store)) is not None:
                 yield report
+        for write in trace.of(Write):
+            if write.name == "add_" and is_call(write) and (report := _sum_in_place(trace, write)) is not None:
+                yield report
+
+
+def _sum_in_place(trace: Trace, write: Write) -> Report | None:
+    total, current = write.target, write.loop
+    if current is None or is_weight(total) or is_detached(total) or not 0 < root(total).time < current.loop.time:
+        return None
+    backwards = [b for b in trace.between(Backward, current.loop.time) if pass_of(b, current.loop) is current]
+    if any(isinstance(user, Backward) for user in trace.flow.downstream(total, _keeps_graph)):
+        return None
+    for when, tensor in objects(write.operands, write.guard & grad_enabled(write)):
+        if (sign := _trained_graph(trace, tensor, when, backwards, current)) is not None:
+            return _report(write, write, sign, "adds up", None)
+    return None
 
 
 def _retention(trace: Trace, store: Store) -> Report | None:
@@ -125,7 +146,10 @@ def _retention(trace: Trace, store: Store) -> Report | None:
             else:
                 sign = _idle_graph(trace, tensor, guard, current)
             if sign is not None and not _is_used_later(trace, store, tensor, is_a_sum, bool(backwards)):
-                return _report(store, sign, is_a_sum, trace.kind == "method" and current.loop.outer is None)
+                is_method_call = trace.kind == "method" and current.loop.outer is None
+                at = seen_from(store, sign.at) if _is_a_meter(store) else store
+                condition = "the method is called for each step" if is_method_call else None
+                return _report(store, at, sign, "adds up" if is_a_sum else "stores", condition)
     return None
 
 
@@ -230,7 +254,7 @@ def _trained_graph(trace: Trace, tensor: Obj, guard: Guard, backwards: list[Back
 def _is_sure(trace: Trace, guard: Guard, history: dict[Obj, Guard]) -> bool:
     """A path on which the value is asked whether it is a tensor, and says no, does not exist."""
     for unknown in guard.unknowns():
-        asked = [*candidates(value for value in unknown.values if isinstance(value, Value))]
+        asked = tested(unknown)
         asked += [
             given
             for obj in asked
@@ -293,18 +317,15 @@ def _keeps_graph(event: Computation) -> bool:
     return is_differentiable(event) and event.name not in tables.DETACHING
 
 
-def _report(store: Store, sign: Note, is_a_sum: bool, is_method_call: bool) -> Report:
-    # A meter serves many callers, and the one that gives it a graph is at fault.
-    is_meter = any(
-        not sources([store.value], store.time - 20).isdisjoint(candidates([given]))
-        for given in list(store.frame.arguments.values())[1:]
-    )
-    at = seen_from(store, sign.at) if is_meter else store
-    verb = "adds up" if is_a_sum else "stores"
-    message, confidence = qualified(
-        f"`{text(at)}` {verb} a tensor with its graph, so memory grows with each step",
-        "the method is called for each step" if is_method_call else None,
-    )
-    cause = Note(at, "keeps the graph alive", "call" if site(at) != site(store) else "store")
-    story = [*told(sign, at), cause, Note(store, "keeps the graph alive", "store")]
+def _is_a_meter(store: Store) -> bool:
+    """A method that keeps what it is given serves many callers, and the one that gives it a graph is at fault."""
+    given = candidates(list(store.frame.arguments.values())[1:])
+    return store.holder is not None and not sources([store.value], store.time - 20).isdisjoint(given)
+
+
+def _report(keeping: Event, at: Located, sign: Note, verb: str, condition: str | None) -> Report:
+    message = f"`{text(at)}` {verb} a tensor with its graph, so memory grows with each step"
+    message, confidence = qualified(message, condition)
+    cause = Note(at, "keeps the graph alive", "call" if site(at) != site(keeping) else "store")
+    story = [*told(sign, at), cause, Note(keeping, "keeps the graph alive", "store")]
     return Report(cause, message, "keep `.item()` or `.detach()` of it", story, confidence)

@@ -8,12 +8,12 @@ from torchlint.api import (
     Computation,
     Guard,
     Note,
-    Obj,
     Report,
     Rule,
     Trace,
     candidates,
     in_one_pass,
+    period_of,
     saves_something,
     seen_from,
     site,
@@ -92,17 +92,13 @@ def _freed(trace: Trace, first: Backward, second: Backward) -> Computation | Non
 
 def _is_cut_on_some_paths(shared: Guard, guard: Guard) -> bool:
     """Whether a test of something that changes from pass to pass decides if the old graph is carried over."""
-    return any(not _is_count(unknown.values) for unknown in shared.given(guard).unknowns())
-
-
-def _is_count(tested: tuple[object, ...]) -> bool:
-    return any(isinstance(value, Obj) and value.origin is not None and value.origin.name == "mod" for value in tested)
+    return any(period_of(unknown) is None for unknown in shared.given(guard).unknowns())
 
 
 def _runs_on_each_pass(first: Backward, second: Backward) -> bool:
     """`if last_step:` holds once, which two unrelated unknowns do not show."""
     own = set(first.guard.unknowns()) - set(second.guard.unknowns())
-    return all(_is_count(unknown.values) for unknown in own) or second.guard.implies(first.guard)
+    return all(period_of(unknown) is not None for unknown in own) or second.guard.implies(first.guard)
 
 
 def _is_on_the_way(trace: Trace, event: Computation, *backwards: Backward) -> bool:

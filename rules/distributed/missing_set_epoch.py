@@ -137,8 +137,12 @@ def _shuffles(sampler: Obj) -> bool:
 
 
 def _may_be_set(trace: Trace, sampler: Obj, loader: Obj) -> bool:
+    epochs = [constant(call.arguments.get(0, "epoch"), ...) for call in trace.of(Call) if call.receiver is sampler]
+    is_always_the_same = len(epochs) > 1 and len(set(epochs)) == 1 and epochs[0] is not ...
     for call in trace.of(Call):
-        is_its_own = call.receiver is sampler and (call.loop is not None or trace.kind == "method")
+        is_its_own = (
+            call.receiver is sampler and (call.loop is not None or trace.kind == "method") and not is_always_the_same
+        )
         if call.name == "set_epoch" and (is_its_own or call.receiver is None or call.receiver.kind is None):
             return True
     if any(store.holder is sampler for store in trace.of(Store)):

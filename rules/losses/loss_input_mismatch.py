@@ -142,6 +142,8 @@ def _report(loss: Computation, function: str, last: Computation) -> Report:
     story += [*told(giving, loss), taking]
     # One activation may feed several losses, and is then the one place to change.
     cause = giving if made in PROBABILITIES else taking
+    if cause is giving and isinstance(last, Forward) and last.module.frame.module is loss.frame.module:
+        cause = Note(last.module, f"gives {got}")
     help_ = (
         "give it the result of `log_softmax`" if takes_logarithms else "give it the scores from before the activation"
     )

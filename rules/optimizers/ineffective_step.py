@@ -4,26 +4,24 @@ from collections.abc import Iterator
 
 from torchlint.api import (
     Backward,
-    Clip,
     Guard,
     Note,
     Report,
     Rule,
     Step,
     Trace,
-    Value,
     Write,
     ZeroGrad,
     any_of,
-    candidates,
     class_mentions,
     constant,
     file_mentions,
     in_one_pass,
+    is_about_results,
     is_weight,
     pass_of,
+    period_of,
     root,
-    sources,
     subject,
     tables,
     text,
@@ -199,11 +197,11 @@ def _dropped_batches(
     trace: Trace, backward: Backward, steps: list[Step], clear: ZeroGrad, guard: Guard
 ) -> Report | None:
     stepped = any_of(step.guard for step in steps).given(backward.guard)
-    periods = [_period(unknown.values) for unknown in stepped.unknowns()]
+    periods = [period_of(unknown) for unknown in stepped.unknowns()]
     counted = [period for period in periods if period is not None]
     if not counted or not trace.possible(guard - stepped) or len({s.optimizer for s in steps}) > 1:
         return None
-    if any(_is_about_the_loss(unknown.values, backward) for unknown in stepped.unknowns()) or constant(counted[0]) == 1:
+    if any(map(is_about_results, stepped.unknowns())) or constant(counted[0]) == 1:
         return None
     if not trace.training.applies(steps[0], backward):
         return None
@@ -215,14 +213,3 @@ def _dropped_batches(
         *told(Note(steps[0], "runs on some passes only", "step"), clear),
     ]
     return Report(cause, message, "clear the gradients only after a step", story, confidence)
-
-
-def _period(tested: tuple[object, ...]) -> Value | None:
-    """The `n` of a test such as `i % n == 0`."""
-    remainders = (obj.origin for obj in candidates(v for v in tested if isinstance(v, Value)))
-    return next((origin.arguments.get(1) for origin in remainders if origin and origin.name == "mod"), None)
-
-
-def _is_about_the_loss(tested: tuple[object, ...], backward: Backward) -> bool:
-    behind = sources([value for value in tested if isinstance(value, Value)])
-    return any(isinstance(obj.origin, Clip) for obj in behind) or not behind.isdisjoint(candidates(backward.operands))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from torchlint.api import (
     ALWAYS,
+    NEVER,
     Backward,
     Clipping,
     Event,
@@ -21,6 +22,7 @@ from torchlint.api import (
     in_one_pass,
     only,
     route,
+    site,
     text,
 )
 
@@ -125,7 +127,12 @@ def _may_work(trace: Trace, clipping: Clipping) -> bool:
     ends: list[Event] = [s for s in trace.between(Step, 0, clip.time) if _surely_updates(trace, s, clipping)]
     clears = [c for c in trace.between(ZeroGrad, 0, clip.time) if not c.assigns and trace.training.is_known(c)]
     ends += [c for c in clears if clipping.weights and all(trace.training.clears(c, w) for w in clipping.weights)]
-    start = max((end.time for end in ends if clip.guard.implies(end.guard) or clip.guard.selective), default=0)
+    start, ended = 0, NEVER
+    for end in sorted(ends, key=lambda event: -event.time):
+        ended |= end.guard
+        if clip.guard.implies(ended) or clip.guard.selective:
+            start = end.time
+            break
     following = [s for s in trace.between(Step, clip.time) if s.guard & clip.guard and _updates(trace, s, clipping)]
     if following and not trace.between(Backward, clip.time, following[0].time):
         return True
@@ -150,6 +157,6 @@ def _is_for_other_weights(trace: Trace, clipping: Clipping, start: int, step: St
 
 
 def _surely_updates(trace: Trace, step: Step, clipping: Clipping) -> bool:
-    if len({other.optimizer for other in trace.of(Step)}) == 1:
+    if len({site(other) for other in trace.of(Step)}) == 1:
         return True
     return any(trace.training.updates(step, (ALWAYS, weights))[0] for weights in clipping.weights)

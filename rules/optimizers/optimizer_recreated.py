@@ -21,6 +21,7 @@ from torchlint.api import (
     extent,
     option,
     route,
+    site,
     tables,
     text,
 )
@@ -120,14 +121,14 @@ def _is_new(trace: Trace, weights: Obj, current: Pass) -> bool:
 
 
 def _is_restored(trace: Trace, build: BuildOptimizer, weights: list[Obj], current: Pass) -> bool:
-    if any(call.receiver is build.optimizer for call in trace.of(Call)):
+    if build.frame.pruned or any(call.receiver is build.optimizer for call in trace.of(Call)):
         return True
     changes: list[Write | Rebind] = [
         *trace.between(Write, current.loop.time),
         *trace.between(Rebind, current.loop.time),
     ]
     return any(
-        extent(change.target) is build.optimizer
+        site(extent(change.target)) == site(build.optimizer)
         or (
             not (isinstance(change, Write) and change.name.startswith("clamp"))
             and any(trace.containment.may_overlap(change.target, one) for one in weights)

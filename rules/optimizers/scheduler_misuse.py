@@ -126,7 +126,7 @@ def _rebuilt(trace: Trace, build: BuildScheduler, steps: list[SchedulerStep], up
         current is None
         or current.stands_for is Count.ONE
         or not steps
-        or any(s.loop is not current or s.has_argument for s in steps)
+        or any(s.loop is not current or _is_told_the_epoch(s) for s in steps)
     ):
         return None
     optimizer, is_method_call = updates[0].optimizer, trace.kind == "method" and current.loop.outer is None
@@ -150,6 +150,10 @@ def _rebuilt(trace: Trace, build: BuildScheduler, steps: list[SchedulerStep], up
     cause = Note(build, "starts the schedule again", "build")
     story = [cause, *told(Note(steps[0], "is its only step", "scheduler step"), build)]
     return Report(cause, message, "build the scheduler once, before the loop", story, confidence)
+
+
+def _is_told_the_epoch(step: SchedulerStep) -> bool:
+    return step.has_argument and not (step.scheduler.kind or "").endswith("Plateau")
 
 
 def _escapes(trace: Trace, scheduler: Obj) -> bool:

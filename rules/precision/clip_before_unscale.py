@@ -66,7 +66,13 @@ class ClipBeforeUnscale(Rule):
             step = next((s for s in later if any(trace.gradients.may_update(s, w) for w in clipping.weights)), None)
             if step is None or _uses_the_scale(clipping):
                 continue
-            for backward in reversed(trace.gradients.applied(step)):
+            for backward in reversed(
+                [
+                    b
+                    for b in trace.gradients.applied(step)
+                    if b.time > step.optimizer.time or step.optimizer.origin is None
+                ]
+            ):
                 scaled = scaled_paths(trace, backward) & clip.guard & step.guard if backward.time < clip.time else NEVER
                 if scaled and trace.possible(scaled) and not may_unscale(trace, backward, clip, step, scaled):
                     cause = Note(clip, "clips the scaled gradients", "clip")

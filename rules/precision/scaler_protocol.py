@@ -5,9 +5,7 @@ from collections.abc import Iterator
 
 from torchlint.api import (
     Backward,
-    Clip,
     Event,
-    Forward,
     Note,
     Obj,
     Report,
@@ -15,12 +13,10 @@ from torchlint.api import (
     Scaling,
     Step,
     Trace,
-    Value,
     ZeroGrad,
     any_of,
     candidates,
-    sources,
-    tables,
+    is_about_results,
     text,
 )
 
@@ -162,10 +158,5 @@ def _missing_updates(trace: Trace) -> Iterator[Report]:
 
 def _may_be_one_test(use: Event, updates: list[Scaling]) -> bool:
     """Two counts or flags that guard the use and the update may mean the same. A test of a tensor cannot."""
-    tests = [
-        value for update in updates for unknown in update.guard.given(use.guard).unknowns() for value in unknown.values
-    ]
-    behind = sources([value for value in tests if isinstance(value, Value)])
-    return bool(updates) and not any(
-        isinstance(obj.origin, Clip | Forward) or tables.TENSOR in obj.roles for obj in behind
-    )
+    tests = (unknown for update in updates for unknown in update.guard.given(use.guard).unknowns())
+    return bool(updates) and not any(map(is_about_results, tests))

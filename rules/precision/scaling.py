@@ -15,7 +15,9 @@ from torchlint.api import (
     any_of,
     candidates,
     constant,
+    is_periodic,
     option,
+    period_of,
     root,
     tables,
 )
@@ -28,6 +30,12 @@ def scaled_paths(trace: Trace, backward: Backward) -> Guard:
     ]
     nodes = {node.event.result: node.guard for node in trace.graph.nodes(backward)} if scalings else {}
     return any_of(nodes.get(loss, NEVER) & s.enabled for s in scalings for loss in candidates([s.subject]))
+
+
+def _is_occasional(unscale: Scaling, until: Event, guard: Guard) -> bool:
+    """Whether it runs on every n-th pass, and the event after it on all."""
+    counts = (period_of(unknown) for unknown in until.guard.unknowns())
+    return is_periodic(unscale.guard.given(guard)) and all(count is None for count in counts)
 
 
 def _is_scaler(trace: Trace, scaler: Obj) -> bool:
@@ -50,7 +58,12 @@ def may_unscale(trace: Trace, backward: Backward, until: Event, step: Step, guar
             and all(any(s.optimizer is one for s in trace.of(Step)) for one in given)
             and step.optimizer not in given
         )
-        if scaling.action == "unscale_" and scaling.guard & guard and not is_another:
+        if (
+            scaling.action == "unscale_"
+            and scaling.guard & guard
+            and not is_another
+            and not _is_occasional(scaling, until, guard)
+        ):
             return True
     writes = trace.between(Write, backward.time, until.time)
     if any(tables.GRADIENT in root(write.target).roles and not write.name.startswith("cl") for write in writes):

@@ -17,6 +17,8 @@ from torchlint.api import (
     Rule,
     Seq,
     Trace,
+    View,
+    Write,
     candidates,
     function_of,
     is_call,
@@ -33,6 +35,7 @@ from torchlint.api import (
 from ..wording import qualified
 
 FUNCTIONS = tables.DROPOUTS | {"relu", "normalize", "pad", "interpolate", "cat", "stack"}
+ARITHMETIC = frozenset({"add", "sub", "mul", "div", "pow", "clamp"})
 MOVES = frozenset({"to", "cuda", "cpu", "float", "half", "double", "long", "clone"})
 TENSOR_USES = tables.LOSSES | {"add", "sub", "mul", "truediv", "matmul", "cat", "eq", "view", "unsqueeze"}
 
@@ -99,6 +102,8 @@ class _Dropped(NamedTuple):
 
 def _dropped(trace: Trace, discard: Discard, result: Obj) -> _Dropped | None:
     origin = result.origin
+    if origin is not None and origin.node is not discard.node and _is_written_and_dropped(trace, discard, result):
+        return next(map(_Dropped, candidates(origin.operands)), None)
     if origin is None or origin.node is not discard.node:
         moves = trace.between(Move, discard.time - 4, discard.time)
         is_moved = any(move.module is result and move.node is discard.node for move in moves)
@@ -117,7 +122,7 @@ def _dropped(trace: Trace, discard: Discard, result: Obj) -> _Dropped | None:
     ):
         return None
     if isinstance(origin, Forward):
-        return _Dropped(receiver) if name in tables.ELEMENTWISE and origin.frame.name == "forward" else None
+        return _Dropped(receiver) if name in tables.ELEMENTWISE and any(frame.name == "forward" for frame in origin.frame.stack()) else None
     if name in FUNCTIONS:
         has_inplace_flag = len(given) > (3 if name in tables.DROPOUTS else 1) and name in (*tables.DROPOUTS, "relu")
         return None if has_inplace_flag else _Dropped(receiver)
@@ -125,6 +130,14 @@ def _dropped(trace: Trace, discard: Discard, result: Obj) -> _Dropped | None:
         return None
     is_tensor = name in tables.TENSOR_ONLY_METHODS or is_sure_tensor(receiver) or is_weight(receiver)
     return _Dropped(receiver) if is_tensor or (name in MOVES and _is_used_as_tensor(trace, receiver)) else None
+
+
+def _is_written_and_dropped(trace: Trace, discard: Discard, result: Obj) -> bool:
+    """In `x.mul(a).add_(b)`, the write goes to a temporary."""
+    is_temporary = result.frame is discard.frame and not isinstance(result, View) and not trace.flow.stores(result)
+    writes = trace.between(Write, result.time, discard.time)
+    is_written = any(write.target is result and write.node is discard.node for write in writes)
+    return is_temporary and is_written and result.origin is not None and result.origin.name in ARITHMETIC
 
 
 def _is_used_as_tensor(trace: Trace, obj: Obj) -> bool:

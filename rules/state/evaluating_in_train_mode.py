@@ -163,9 +163,7 @@ def _in_train_mode(trace: Trace, layer: Obj, event: Computation, model: Obj) -> 
     switches = trace.switches.before(layer, event)
     last = next((s for s in reversed(switches) if s.training is ALWAYS and event.guard.implies(s.guard)), None)
     start = last.time if last is not None else layer.time
-    if last is None and not (
-        is_built_here(layer) and all(o.origin is not None and o.origin.name != "deepcopy" for o in (layer, model))
-    ):
+    if last is None and not _is_new_in_train_mode(trace, layer):
         return None
     if any(s.time > start and s.guard & event.guard - s.training for s in switches):
         return None
@@ -186,12 +184,24 @@ def _in_train_mode(trace: Trace, layer: Obj, event: Computation, model: Obj) -> 
     )
 
 
+def _is_new_in_train_mode(trace: Trace, layer: Obj) -> bool:
+    """A copy has the mode that its original had."""
+    copy = layer.origin
+    if copy is None or copy.name != "deepcopy":
+        return is_built_here(layer)
+    original = next(candidates(copy.operands))
+    may_evaluate = trace.switches.evaluating(original, copy) | trace.switches.unseen(original, original.time, copy.time)
+    return not may_evaluate and _is_new_in_train_mode(trace, original)
+
+
 def _has_learnt(trace: Trace, model: Obj, event: Computation) -> Note | None:
     for step in reversed(trace.between(Step, 0, event.time)[-8:]):
         if step.guard & event.guard and trace.training.updates(step, (ALWAYS, model))[0]:
             return Note(step, "trains it")
     for write in trace.between(Write, 0, event.time):
         is_from_a_model = any(is_weight(source) for source in candidates(write.operands))
+        if write.name == "add_" and is_from_a_model and trace.containment.may_overlap(model, write.target):
+            return Note(write, "averages the trained weights into it")
         if (
             write.name == "load_state_dict"
             and write.guard & event.guard

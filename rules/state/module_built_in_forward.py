@@ -157,7 +157,7 @@ def _is_kept(trace: Trace, built: list[Obj], call: Frame) -> bool:
             store.holder is not None and store.holder.owner is not None
         ):
             frames = [frame for frame in store.frame.stack() if call in frame.stack()]
-            if any(frame.pruned for frame in frames) or (
+            if any(frame.decided for frame in frames) or (
                 call.scope is not None and store.guard is not call.scope.birth
             ):
                 return True

@@ -3,7 +3,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchlint.api import (
-    ALWAYS,
     NEVER,
     Backward,
     Call,
@@ -17,8 +16,10 @@ from torchlint.api import (
     SetMode,
     Step,
     Trace,
+    ZeroGrad,
     any_of,
     from_train_mode,
+    is_about_results,
     is_differentiable,
     seen_from,
     self_of,
@@ -96,7 +97,7 @@ class TrainingInEvalMode(Rule):
                     and switch
                     and step
                     and _is_telling(run, node.event, switch.module)
-                    and _trains(trace, step, switch.module)
+                    and _trains(trace, backward, switch.module)
                 ):
                     found.setdefault(switch, []).append((node.event, backward, run.is_sure))
         evaluations = {switch: _evaluation(trace, switch, uses[0][0]) for switch, uses in found.items()}
@@ -116,14 +117,23 @@ def _left_in_eval(trace: Trace, module: Obj, forward: Computation, guard: Guard)
         if switch.training is not NEVER and len(switches) > position + 1:
             return None
         restored = any_of(later.guard & later.training for later in switches[position + 1 :])
-        undone = from_train_mode(restored) | trace.switches.unseen(module, switch.time, forward.time)
+        restored = from_train_mode(restored)
+        # A flag or a count may be tied to the `eval()` in ways that are out of sight. A test of a score is not.
+        tests = [*restored.given(path).unknowns()]
+        if tests and all(map(is_about_results, tests)):
+            path, restored = path - restored, NEVER
+        undone = restored | trace.switches.unseen(module, switch.time, forward.time)
         return switch if not undone & path and trace.possible(path) and not switch.guard.selective else None
     return None
 
 
-def _trains(trace: Trace, step: Step, model: Obj) -> bool:
-    steps = [s for s in trace.of(Step) if s.loop is step.loop]
-    return any(trace.training.updates(one, (ALWAYS, model))[0] for one in steps)
+def _trains(trace: Trace, backward: Backward, model: Obj) -> bool:
+    """Whether a step applies the gradients of this pass to the model, and not only to another network."""
+    for step in trace.between(Step, backward.time)[:4]:
+        clears = (trace.training.clears(c, model) for c in trace.between(ZeroGrad, backward.time, step.time))
+        if trace.training.updates(step, (backward.guard, model))[0] - any_of(clears):
+            return True
+    return False
 
 
 def _evaluation(trace: Trace, switch: SetMode, forward: Computation) -> Computation | None:

@@ -85,7 +85,7 @@ class UnregisteredModule(Rule):
             module, container = store.holder, only(store.value)
             if store.into != "attribute" or module is None or tables.MODULE not in module.roles or module.cls is None:
                 continue
-            if not isinstance(container, Seq | Dict) or _is_managed(trace, module, container, str(store.slot)):
+            if not isinstance(container, Seq | Dict) or _is_managed(trace, module, container, store):
                 continue
             layers = [
                 layer
@@ -131,15 +131,13 @@ def _escapes(trace: Trace, obj: Obj) -> bool:
     return any(isinstance(reader, Call) and obj in candidates(reader.operands) for reader in trace.flow.readers(obj))
 
 
-def _is_managed(trace: Trace, module: Obj, container: Seq | Dict, name: str) -> bool:
+def _is_managed(trace: Trace, module: Obj, container: Seq | Dict, store: Store) -> bool:
+    """Whether other code may register the members, or collect their parameters."""
     methods = module.cls.methods if module.cls is not None else {}
     if _escapes(trace, container) or not methods.keys().isdisjoint({"parameters", "named_parameters", "__setattr__"}):
         return True
-    ran = {frame.name for event in trace.of(Store) for frame in event.frame.stack() if self_of(frame) is module}
-    return any(
-        name in method.summary.self_reads and method.summary.names & REGISTERING and other not in ran - {"forward"}
-        for other, method in methods.items()
-    )
+    others = (method.summary for name, method in methods.items() if name not in ("forward", store.frame.name))
+    return any(store.slot in method.self_reads and method.names & REGISTERING for method in others)
 
 
 def _hides_one_model(container: Seq | Dict, layer: Obj) -> bool:

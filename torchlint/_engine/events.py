@@ -40,6 +40,8 @@ class Frame:
     on_yield: Callable[[Value], None] | None = None
     #: Whether the values that it was called with ruled out one of its branches.
     pruned: bool = False
+    #: Whether they answered the test of one of its `if` statements, either way.
+    decided: bool = False
     #: Whether each call that it makes gets an allowance of its own.
     generous: bool = False
 

@@ -188,6 +188,8 @@ class Statements:
         holds = m.expressions.test(node.test)
         entry = m.guard
         yes, no = entry & holds, entry - holds
+        m.frame.decided |= yes is NEVER or no is NEVER
+
         if (yes is NEVER and node.body) or (no is NEVER and (node.orelse or _leaves(node.body))):
             self.note_pruned()
         after_yes, after_no = self._arm(node.body, yes), self._arm(node.orelse, no)

@@ -59,11 +59,11 @@ class Containment:
             part, whole = extent(inner), extent(outer)
             # `model.parameters()` holds what the model had when it was called.
             listed = outer.time if outer is not root(outer) and outer.time > 0 else FOREVER
-            related = whole in self._ever_held_by(part)
+            related = whole in self.ever_held_by(part)
             found = self._within[inner, outer] = self.ancestors(part, listed).get(whole, NEVER) if related else NEVER
         return found
 
-    def _ever_held_by(self, obj: Obj) -> set[Obj]:
+    def ever_held_by(self, obj: Obj) -> set[Obj]:
         if obj not in self._holders:
             found = self._holders[obj] = {obj}
             pending = [obj]

@@ -10,6 +10,7 @@ from torchlint._engine.guards import NEVER, Guard, Unknown
 from torchlint._engine.values import Const, Counter, Dict, Obj, Seq, Value, candidates, objects, only
 from torchlint._facts.graph import function_of, is_differentiable, is_index, weights_used
 from torchlint._facts.modes import grad_enabled
+from torchlint._facts.questions import tested
 from torchlint._models import tables
 from torchlint._models.events import Backward, Forward, Write
 from torchlint._models.tables import LEAF, MODULE
@@ -54,8 +55,7 @@ def severed_terms(trace: Trace, backward: Backward) -> Iterator[Cut]:
 
 
 def _asks_for_a_graph(unknown: Unknown) -> bool:
-    asked = candidates(value for value in unknown.values if isinstance(value, Value))
-    return any((obj.origin.name if obj.origin else obj.name) in GRAPH_TESTS for obj in asked)
+    return any((obj.origin.name if obj.origin else obj.name) in GRAPH_TESTS for obj in tested(unknown))
 
 
 class _Search:

@@ -109,6 +109,10 @@ def is_augmented(located: Located) -> bool:
     return isinstance(located.node, ir.AugAssign)
 
 
+def is_comprehension(located: Located) -> bool:
+    return isinstance(located.node, ir.Comprehension)
+
+
 def is_call(located: Located) -> bool:
     return isinstance(located.node, ir.Call)
 

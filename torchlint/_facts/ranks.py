@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from torchlint._engine.events import Call
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, Unknown
-from torchlint._engine.values import Const, Obj, Value, candidates, constant
+from torchlint._engine.values import Const, Obj, candidates, constant
+from torchlint._facts.questions import tested
 from torchlint._models.tables import MAIN_PROCESS, RANK
 
 RANK_VARIABLES = frozenset({"RANK", "LOCAL_RANK", "SLURM_PROCID", "SLURM_LOCALID", "OMPI_COMM_WORLD_RANK"})
@@ -27,9 +28,9 @@ class RankSplit(NamedTuple):
 def split_by_rank(guard: Guard) -> RankSplit | None:
     """None unless the guard tells rank 0 from rank 1."""
     first = second = guard
-    tested: list[tuple[Obj, bool]] = []
+    telling: list[tuple[Obj, bool]] = []
     for unknown in guard.unknowns():
-        subjects = [(obj, found) for obj in candidates(_values(unknown)) if (found := _identity(obj)) is not None]
+        subjects = [(obj, found) for obj in tested(unknown) if (found := _identity(obj)) is not None]
         if len(subjects) != 1:
             continue
         subject, (role, by_name) = subjects[0]
@@ -39,12 +40,10 @@ def split_by_rank(guard: Guard) -> RankSplit | None:
             first, second = (
                 side.given(holds if yes else ~holds) for side, yes in zip((first, second), answers, strict=True)
             )
-            tested += [(subject, by_name)] if answers[0] != answers[1] else []
-    return RankSplit(first, second, *min(tested, key=lambda test: test[1])) if tested and first is not second else None
-
-
-def _values(unknown: Unknown) -> list[Value]:
-    return [value for value in unknown.values if isinstance(value, Value)]
+            telling += [(subject, by_name)] if answers[0] != answers[1] else []
+    return (
+        RankSplit(first, second, *min(telling, key=lambda test: test[1])) if telling and first is not second else None
+    )
 
 
 def _identity(obj: Obj) -> tuple[str, bool] | None:

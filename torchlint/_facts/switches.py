@@ -73,7 +73,7 @@ class Switches:
         events: list[Event] = [*self._timeline.between(Gap, after, before)]
         for call, exposed in self._training.exposures:
             if after < call.time < before and call.name != "train" and call.may_mention(SWITCH_NAMES):
-                events += [call for obj in exposed if self._containment.within(module, obj) and _may_hold_modules(obj)]
+                events += [call for obj in exposed if obj in self._containment.ever_held_by(module)]
         events += [s for s in self._timeline.between(Store, after, before) if s.slot == "training" and s.holder]
         events += [
             switch
@@ -83,10 +83,6 @@ class Switches:
             and (_is_anonymous(switch.module) or self._containment.within(switch.module, module))
         ]
         return any_of(event.guard for event in events)
-
-
-def _may_hold_modules(obj: Obj) -> bool:
-    return obj.owner is None or MODULE in obj.roles or obj.name is None or not obj.name.startswith("*")
 
 
 def _is_anonymous(module: Obj) -> bool:

@@ -179,7 +179,10 @@ class Training:
         if weights not in self._escapes:
             found: list[Event] = [*self._timeline.of(Gap)]
             for call, exposed in self.exposures:
-                if any(OPTIMIZER in obj.roles or self._containment.may_overlap(weights, obj) for obj in exposed):
+                holders = self._containment.ever_held_by(weights)
+                if any(
+                    OPTIMIZER in o.roles or o in holders or self._containment.may_overlap(weights, o) for o in exposed
+                ):
                     found.append(call)
             self._escapes[weights] = sorted(found, key=lambda event: event.time)
         return self._escapes[weights]

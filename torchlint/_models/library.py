@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from torchlint._engine.containers import flatten
-from torchlint._engine.events import Call, Event, Operation, Store
+from torchlint._engine.events import Call, Event, Iterate, Operation, Store
 from torchlint._engine.machine import Machine
 from torchlint._engine.values import (
     NAMED,
@@ -18,7 +18,9 @@ from torchlint._engine.values import (
     Seq,
     Value,
     candidates,
+    is_one_shot,
     only,
+    options,
 )
 from torchlint._models import fastai, huggingface, lightning, naming, tables
 from torchlint._models.accelerate import ACCELERATOR, FABRIC, Launchers
@@ -132,6 +134,8 @@ class TorchLibrary:
             return NONE
         if name == "torch.autograd.grad":
             outputs, inputs = arguments.get(0, "outputs") or NONE, arguments.get(1, "inputs") or m.unknown(node)
+            if any(is_one_shot(given) for _, given in options(inputs)):
+                m.emit(Iterate(inputs), node)
             self._tensors.backward(outputs, arguments, node, inputs)
             has_graph = m.conditions.truth(arguments.get(4, "create_graph") or NONE)
             return m.compute(Operation(flatten([outputs]) if has_graph else (), "gradients", arguments), node)

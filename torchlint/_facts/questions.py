@@ -1,0 +1,31 @@
+"""What the open questions in a guard are about. Some kinds of test are sure to come out both ways in a run."""
+
+from __future__ import annotations
+
+from torchlint._engine.guards import Guard, Unknown
+from torchlint._engine.values import Obj, Value, candidates
+from torchlint._facts.graph import sources
+from torchlint._models.events import Clip, Forward
+from torchlint._models.tables import TENSOR
+
+
+def tested(unknown: Unknown) -> list[Obj]:
+    """The objects that a question is asked of."""
+    return [*candidates(value for value in unknown.values if isinstance(value, Value))]
+
+
+def period_of(unknown: Unknown) -> Value | None:
+    """The `n` of a test such as `i % n == 0`."""
+    remainders = (obj.origin for obj in tested(unknown) if obj.origin is not None and obj.origin.name == "mod")
+    return next((remainder.arguments.get(1) for remainder in remainders), None)
+
+
+def is_about_results(unknown: Unknown) -> bool:
+    """Whether it tests a loss, a norm or another number that the run computes, and no flag or count."""
+    return any(isinstance(obj.origin, Clip | Forward) or TENSOR in obj.roles for obj in sources(tested(unknown)))
+
+
+def is_periodic(guard: Guard) -> bool:
+    """Whether it depends on counts such as `i % n`, and on nothing else."""
+    unknowns = [*guard.unknowns()]
+    return bool(unknowns) and all(period_of(unknown) is not None for unknown in unknowns)
