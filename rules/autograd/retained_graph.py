@@ -1,6 +1,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 from torchlint.api import (
     ALWAYS,
@@ -50,6 +52,7 @@ from torchlint.api import (
     weights_used,
 )
 
+from ..repairs.graphs import detach_kept
 from ..wording import qualified, told
 
 ACCUMULATING = frozenset({"add", "sub", "mul", "truediv", "cat", "lerp"})
@@ -149,7 +152,8 @@ def _retention(trace: Trace, store: Store) -> Report | None:
                 is_method_call = trace.kind == "method" and current.loop.outer is None
                 at = seen_from(store, sign.at) if _is_a_meter(store) else store
                 condition = "the method is called for each step" if is_method_call else None
-                return _report(store, at, sign, "adds up" if is_a_sum else "stores", condition)
+                report = _report(store, at, sign, "adds up" if is_a_sum else "stores", condition)
+                return replace(report, fix=partial(detach_kept, trace, store, at, sign))
     return None
 
 

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.api import (
     ALWAYS,
@@ -26,6 +27,7 @@ from torchlint.api import (
     text,
 )
 
+from ..repairs.gradients import move_clip
 from ..wording import qualified, told
 
 HUGE = 1e6
@@ -86,6 +88,7 @@ class MisplacedClip(Rule):
             later = [b for b in trace.between(Backward, clip.time) if b.guard & clip.guard and b.accumulates]
             if earlier and not (later and in_one_pass(later[0], clip)):
                 yield _report(
+                    trace,
                     clip,
                     "after the step has applied them",
                     Note(earlier[-1], "applies the unclipped gradients", "step"),
@@ -93,6 +96,7 @@ class MisplacedClip(Rule):
             elif later and (any(step.time > later[0].time for step in steps) or later[0].frame is clip.frame):
                 backward = Note(later[0], "computes them afterwards", "backward")
                 yield _report(
+                    trace,
                     clip,
                     "before the backward pass computes them",
                     backward,
@@ -100,10 +104,17 @@ class MisplacedClip(Rule):
                 )
 
 
-def _report(clip: Event, when: str, other: Note, condition: str | None = None) -> Report:
+def _report(trace: Trace, clip: Event, when: str, other: Note, condition: str | None = None) -> Report:
     message, confidence = qualified(f"`{text(callee(clip))}` clips the gradients {when}", condition)
     cause = Note(clip, "has no effect on any update", "clip")
-    return Report(cause, message, "clip between `backward()` and `step()`", told(other, clip), confidence)
+    return Report(
+        cause,
+        message,
+        "clip between `backward()` and `step()`",
+        told(other, clip),
+        confidence,
+        partial(move_clip, trace, clip),
+    )
 
 
 def only_measures(limit: Value | None) -> bool:

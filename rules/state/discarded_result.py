@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from torchlint.api import (
@@ -32,6 +33,7 @@ from torchlint.api import (
     text,
 )
 
+from ..repairs.statements import keep_result
 from ..wording import qualified
 
 FUNCTIONS = tables.DROPOUTS | {"relu", "normalize", "pad", "interpolate", "cat", "stack"}
@@ -92,7 +94,8 @@ class DiscardedResult(Rule):
             )
             cause = Note(discard, "returns a new tensor", "discard")
             story = [cause, Note(later, "gets the unchanged one", "use")]
-            yield Report(cause, message, "assign the result, or use the in-place method", story, confidence)
+            fix = partial(keep_result, discard, tensor.receiver)
+            yield Report(cause, message, "assign the result, or use the in-place method", story, confidence, fix)
 
 
 class _Dropped(NamedTuple):
@@ -122,7 +125,11 @@ def _dropped(trace: Trace, discard: Discard, result: Obj) -> _Dropped | None:
     ):
         return None
     if isinstance(origin, Forward):
-        return _Dropped(receiver) if name in tables.ELEMENTWISE and any(frame.name == "forward" for frame in origin.frame.stack()) else None
+        return (
+            _Dropped(receiver)
+            if name in tables.ELEMENTWISE and any(frame.name == "forward" for frame in origin.frame.stack())
+            else None
+        )
     if name in FUNCTIONS:
         has_inplace_flag = len(given) > (3 if name in tables.DROPOUTS else 1) and name in (*tables.DROPOUTS, "relu")
         return None if has_inplace_flag else _Dropped(receiver)

@@ -34,6 +34,10 @@ class World:
         self.batch = batches.FEATURES
         self._comparisons: Counter[tuple[str, int]] = Counter()
 
+    @property
+    def needs_scaler(self) -> bool:
+        return any(watch.probe is not None and watch.probe.needs_scaler for watch in self.session.watches.values())
+
     def tell(self, name: str, what: str) -> None:
         self.session.stand_in(f"`{name}`: {what}")
 
@@ -46,6 +50,9 @@ class World:
         if role is None and last == "device":
             self.tell(name, self.session.job.device)
             return torch.device(self.session.job.device)
+        if role is None and self.session.job.group and re.fullmatch(r"(\w+_)?(rank|world_size)", last):
+            self.tell(name, "that of the process group")
+            return torch.distributed.get_rank() if last.endswith("rank") else torch.distributed.get_world_size()
         words = last.lower().split("_")
         for pattern, number in NUMBERS.items() if role is None and not name.endswith(")") else ():
             if re.fullmatch(pattern, words[-1]) or (number == WIDTH and words[0] in ("n", "num")):
