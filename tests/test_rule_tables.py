@@ -12,8 +12,8 @@ from torchlint._models import distributed, tables
 from torchlint.api import Rule, Store
 
 EXTRA = {
-    "softmax": (1,), "log_softmax": (1,), "logsumexp": (1,), "clamp": (0.2, 0.8), "clip": (0.2, 0.8), "max_pool2d": (2,),
-    "topk": (2,), "kthvalue": (2,), **dict.fromkeys(("max", "min", "median", "mode"), (1,)),
+    "softmax": (1,), "log_softmax": (1,), "logsumexp": (1,), "clamp": (0.2, 0.8), "clip": (0.2, 0.8),
+    "max_pool2d": (2,), "topk": (2,), "kthvalue": (2,), **dict.fromkeys(("max", "min", "median", "mode"), (1,)),
 }  # fmt: skip
 
 

@@ -118,7 +118,7 @@ def _replaced_layers(trace: Trace, build: BuildOptimizer, uses: list[Use], step:
         if (
             holder is None
             or store.into == "variable"
-            or store.frame.name == "forward"
+            or any(frame.name == "forward" for frame in store.frame.stack())
             or not any(trace.containment.within(holder, model) for model in models)
         ):
             continue

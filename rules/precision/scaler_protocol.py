@@ -150,6 +150,7 @@ def _missing_updates(trace: Trace) -> Iterator[Report]:
             cause,
             *(Note(update, "is skipped on some paths", "update") for update in updates[:1]),
             Note(second, "raises", "next use"),
+            Note(scaler, "is the scaler"),
         ]
         message = f"`{text(first)}` can run again with no `update()` of the scaler in between, which raises"
         yield Report(cause, message, "call `scaler.update()` once on every pass, after the step", story)

@@ -152,9 +152,13 @@ def _is_used_as_tensor(trace: Trace, obj: Obj) -> bool:
     if obj.roles & {tables.MODULE, tables.OPTIMIZER} or obj.cls is not None or obj.kind is not None:
         return False
     for reader in trace.flow.readers(obj):
-        if isinstance(reader, Computation) and obj in candidates(reader.arguments.positional):
-            if function_of(reader) in TENSOR_USES or (isinstance(reader, Forward) and reader.name in tables.LAYERS):
-                return True
+        is_given = isinstance(reader, Computation) and obj in candidates(reader.arguments.positional)
+        if (
+            isinstance(reader, Computation)
+            and is_given
+            and (function_of(reader) in TENSOR_USES or reader.name in tables.LAYERS)
+        ):
+            return True
     return False
 
 

@@ -56,7 +56,8 @@ class TorchLibrary:
         "step zero_grad optim fit training_step RNN GRU LSTM RNNCell GRUCell LSTMCell".split()
     )
     vocabulary = landmarks | frozenset(
-        "parameters named_parameters state_dict load_state_dict Parameter weight grad autocast copy_".split()
+        "parameters named_parameters state_dict load_state_dict Parameter weight grad autocast copy_ "
+        "all_reduce all_gather barrier".split()
     )
     packages = frozenset("torch numpy lightning pytorch_lightning lightning_fabric accelerate fastai".split())
     canonical = staticmethod(naming.canonical)
