@@ -15,9 +15,11 @@ from torchlint.api import (
     Seq,
     Store,
     Trace,
+    Value,
     constant,
     has_weights,
     is_built_here,
+    is_comprehension,
     members,
     only,
     tables,
@@ -66,7 +68,9 @@ class RepeatedModule(Rule):
             if not containers or _is_one_of_two_designs(trace, repetition):
                 continue
             is_known = is_built_here(layer) and has_weights(layer)
-            if not is_known and (layer.kind or layer.cls or layer.origin is not None or trace.has_caller):
+            if not is_known and (
+                layer.kind or layer.cls or layer.origin is not None or not _is_alone(trace, repetition)
+            ):
                 continue
             message, confidence = qualified(
                 f"`{text(layer)}` is one layer, and all its repetitions share the same weights",
@@ -81,6 +85,14 @@ class RepeatedModule(Rule):
             yield Report(cause, message, "build a layer for each slot, or use `copy.deepcopy`", story, confidence, fix)
 
 
+def _is_alone(trace: Trace, repetition: Event) -> bool:
+    """An unknown module between layers that are built for each slot is an activation, more often than not."""
+    built = (
+        event for event in trace.of(Operation) if tables.MODULE in event.result.roles and event.name in tables.LAYERS
+    )
+    return not trace.has_caller and not any(event.frame is repetition.frame for event in built)
+
+
 def _is_container(holder: Obj) -> bool:
     bases = holder.cls.externals if holder.cls is not None else {holder.kind}
     return any(base in tables.SEQUENCES or base in tables.MAPPINGS for base in bases)
@@ -88,6 +100,8 @@ def _is_container(holder: Obj) -> bool:
 
 def _repetitions(trace: Trace) -> Iterator[tuple[Event, Obj]]:
     for operation in trace.of(Operation):
+        if operation.name in tables.MAPPINGS:
+            yield from ((operation, layer) for layer in _under_several_keys(only(operation.arguments.get(0))))
         repeats = operation.name == "repeat" and isinstance(operation.result, Seq)
         if repeats and not any(constant(count) in (0, 1) for count in operation.arguments.positional):
             yield from ((operation, layer) for layer in dict.fromkeys(members(operation.result)) if layer.holders)
@@ -112,6 +126,16 @@ def _repetitions(trace: Trace) -> Iterator[tuple[Event, Obj]]:
                 and _is_always(trace, store, layer)
             ):
                 yield store, layer
+
+
+def _under_several_keys(mapping: Value | None) -> list[Obj]:
+    """The layer of a comprehension such as `{task: head for task in tasks}`."""
+    if not isinstance(mapping, Dict) or not is_comprehension(mapping):
+        return []
+    items = [item for _, item in mapping.entries.values()]
+    layers = {only(item.value) for item in items}
+    is_repeated = len(layers) == 1 and (len(items) > 1 or items[0].stands_for is Count.FIRST)
+    return [layer for layer in layers if is_repeated and isinstance(layer, Obj) and layer.time < mapping.time]
 
 
 def _adds_a_slot(store: Store) -> bool:

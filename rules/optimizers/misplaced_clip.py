@@ -5,9 +5,11 @@ from functools import partial
 
 from torchlint.api import (
     ALWAYS,
+    NEVER,
     Backward,
     Clipping,
     Event,
+    Gap,
     Note,
     Obj,
     Report,
@@ -21,11 +23,12 @@ from torchlint.api import (
     in_one_pass,
     only,
     route,
+    site,
     text,
 )
 
 from ..repairs.gradients import move_clip
-from ..wording import told
+from ..wording import qualified, told
 
 HUGE = 1e6
 
@@ -75,30 +78,43 @@ class MisplacedClip(Rule):
     plain_methods = False
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        for clipping in trace.gradients.clippings if trace.of(Step) and trace.of(Backward) else ():
-            same_spot = [other for other in trace.gradients.clippings if route(other.event) == route(clipping.event)]
+        for clipping in trace.gradients.clippings if trace.of(Backward) else ():
+            clip = clipping.event
+            same_spot = [other for other in trace.gradients.clippings if route(other.event) == route(clip)]
             if only_measures(clipping.limit) or any(_may_work(trace, other) for other in same_spot):
                 continue
-            clip = clipping.event
             steps = [s for s in trace.of(Step) if s.guard & clip.guard and _updates(trace, s, clipping)]
             earlier = [s for s in steps if s.time < clip.time and in_one_pass(s, clip)]
             later = [b for b in trace.between(Backward, clip.time) if b.guard & clip.guard and b.accumulates]
             if earlier and not (later and in_one_pass(later[0], clip)):
-                when, other = (
+                yield _report(
+                    trace,
+                    clip,
                     "after the step has applied them",
                     Note(earlier[-1], "applies the unclipped gradients", "step"),
                 )
-            elif later and any(step.time > later[0].time for step in steps):
-                when, other = (
+            elif later and (any(step.time > later[0].time for step in steps) or later[0].frame is clip.frame):
+                backward = Note(later[0], "computes them afterwards", "backward")
+                yield _report(
+                    trace,
+                    clip,
                     "before the backward pass computes them",
-                    Note(later[0], "computes them afterwards", "backward"),
+                    backward,
+                    None if steps else "the caller has left none to clip",
                 )
-            else:
-                continue
-            cause = Note(clip, "has no effect on any update", "clip")
-            message = f"`{text(callee(clip))}` clips the gradients {when}"
-            fix = partial(move_clip, trace, clip)
-            yield Report(cause, message, "clip between `backward()` and `step()`", told(other, clip), fix=fix)
+
+
+def _report(trace: Trace, clip: Event, when: str, other: Note, condition: str | None = None) -> Report:
+    message, confidence = qualified(f"`{text(callee(clip))}` clips the gradients {when}", condition)
+    cause = Note(clip, "has no effect on any update", "clip")
+    return Report(
+        cause,
+        message,
+        "clip between `backward()` and `step()`",
+        told(other, clip),
+        confidence,
+        partial(move_clip, trace, clip),
+    )
 
 
 def only_measures(limit: Value | None) -> bool:
@@ -122,16 +138,36 @@ def _may_work(trace: Trace, clipping: Clipping) -> bool:
     ends: list[Event] = [s for s in trace.between(Step, 0, clip.time) if _surely_updates(trace, s, clipping)]
     clears = [c for c in trace.between(ZeroGrad, 0, clip.time) if not c.assigns and trace.training.is_known(c)]
     ends += [c for c in clears if clipping.weights and all(trace.training.clears(c, w) for w in clipping.weights)]
-    start = max((end.time for end in ends if clip.guard.implies(end.guard) or clip.guard.selective), default=0)
+    start, ended = 0, NEVER
+    for end in sorted(ends, key=lambda event: -event.time):
+        ended |= end.guard
+        if clip.guard.implies(ended) or clip.guard.selective:
+            start = end.time
+            break
     following = [s for s in trace.between(Step, clip.time) if s.guard & clip.guard and _updates(trace, s, clipping)]
     if following and not trace.between(Backward, clip.time, following[0].time):
         return True
-    if not start and following and trace.between(ZeroGrad, clip.time, following[0].time):
+    if not start and following and bool(trace.between(ZeroGrad, clip.time, following[0].time)):
+        return False
+    if not start and trace.kind == "method":
+        start = max((gap.time for gap in trace.between(Gap, 0, clip.time)), default=0)
+    if following and _is_for_other_weights(trace, clipping, start, following[0]):
         return False
     return trace.gradients.may_fill(start, clip.time, clip.guard)
 
 
+def _is_for_other_weights(trace: Trace, clipping: Clipping, start: int, step: Step) -> bool:
+    """Whether the backward passes so far were all seen to miss the weights, and one that reaches them follows."""
+    clip, weights = clipping.event, [(ALWAYS, one) for one in clipping.weights]
+    before, after = trace.between(Backward, start, clip.time), trace.between(Backward, clip.time, step.time)
+    uses = [use for backward in before for use in trace.graph.uses(backward)]
+    if not start or not uses or not all(use.seen and use.weights.origin is not None for use in uses):
+        return False
+    reaches = [any(trace.training.receives(b, one) for b in passes_ for one in weights) for passes_ in (before, after)]
+    return reaches == [False, True]
+
+
 def _surely_updates(trace: Trace, step: Step, clipping: Clipping) -> bool:
-    if len({other.optimizer for other in trace.of(Step)}) == 1:
+    if len({site(other) for other in trace.of(Step)}) == 1:
         return True
     return any(trace.training.updates(step, (ALWAYS, weights))[0] for weights in clipping.weights)

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 
 from torchlint.api import (
     Backward,
-    Clip,
     Event,
-    Forward,
     Note,
     Obj,
     Report,
@@ -15,12 +13,10 @@ from torchlint.api import (
     Scaling,
     Step,
     Trace,
-    Value,
     ZeroGrad,
     any_of,
     candidates,
-    sources,
-    tables,
+    is_about_results,
     text,
 )
 
@@ -81,17 +77,17 @@ class ScalerProtocol(Rule):
         if not trace.of(Scaling) and not any(step.scaler for step in steps):
             return
         for step in steps:
-            applied = [b for b in trace.gradients.applied(step) if trace.training.applies(step, b)]
+            recent = trace.gradients.applied(step) or trace.between(Backward, 0, step.time)[-1:]
+            applied = [b for b in recent if not b.by_launcher and trace.training.applies(step, b)]
             for backward in applied:
-                if not trace.between(ZeroGrad, backward.time, step.time) and (
-                    report := _mismatch(trace, backward, step, applied)
-                ):
+                if report := _mismatch(trace, backward, step, applied):
                     yield report
         yield from _missing_updates(trace)
 
 
 def _mismatch(trace: Trace, backward: Backward, step: Step, applied: list[Backward]) -> Report | None:
-    guard, scaled = backward.guard & step.guard, scaled_paths(trace, backward)
+    cleared = any_of(clear.guard for clear in trace.between(ZeroGrad, backward.time, step.time))
+    guard, scaled = (backward.guard & step.guard) - cleared, scaled_paths(trace, backward)
     rivals = [s for s in trace.between(Step, backward.time) if s.optimizer is step.optimizer and s.loop is step.loop]
     if step.scaler is None:
         # Where both kinds of step are written out, two flags that mean the same may choose between them.
@@ -122,10 +118,10 @@ def _mismatch(trace: Trace, backward: Backward, step: Step, applied: list[Backwa
 
 
 def _is_plain(trace: Trace, backward: Backward) -> bool:
-    """Whether the loss is sure not to be scaled. A launcher's `backward` scales it itself."""
+    """Whether the loss is sure not to be scaled."""
     losses = [*candidates(backward.operands)]
     has_scaling = any(node.event.name == "scale" for node in trace.graph.nodes(backward))
-    return not has_scaling and all(loss.origin is not None for loss in losses) and not backward.by_launcher
+    return not has_scaling and all(loss.origin is not None for loss in losses)
 
 
 def _missing_updates(trace: Trace) -> Iterator[Report]:
@@ -154,6 +150,7 @@ def _missing_updates(trace: Trace) -> Iterator[Report]:
             cause,
             *(Note(update, "is skipped on some paths", "update") for update in updates[:1]),
             Note(second, "raises", "next use"),
+            Note(scaler, "is the scaler"),
         ]
         message = f"`{text(first)}` can run again with no `update()` of the scaler in between, which raises"
         yield Report(cause, message, "call `scaler.update()` once on every pass, after the step", story)
@@ -162,10 +159,5 @@ def _missing_updates(trace: Trace) -> Iterator[Report]:
 
 def _may_be_one_test(use: Event, updates: list[Scaling]) -> bool:
     """Two counts or flags that guard the use and the update may mean the same. A test of a tensor cannot."""
-    tests = [
-        value for update in updates for unknown in update.guard.given(use.guard).unknowns() for value in unknown.values
-    ]
-    behind = sources([value for value in tests if isinstance(value, Value)])
-    return bool(updates) and not any(
-        isinstance(obj.origin, Clip | Forward) or tables.TENSOR in obj.roles for obj in behind
-    )
+    tests = (unknown for update in updates for unknown in update.guard.given(use.guard).unknowns())
+    return bool(updates) and not any(map(is_about_results, tests))

@@ -9,16 +9,18 @@ from torchlint.api import (
     Backward,
     Call,
     Computation,
-    Counter,
+    Dict,
     Event,
     Forward,
     Located,
     Note,
     Obj,
+    Operation,
     Pass,
     Report,
     Return,
     Rule,
+    Seq,
     SetMode,
     Step,
     Trace,
@@ -44,7 +46,8 @@ from ..repairs.modes import start_evaluating
 from ..wording import qualified
 from .mode_dependence import mode_dependent_run
 
-SCORES = tables.LOSSES | {"eq", "ne", "argmax", "max", "topk", "softmax", "sigmoid", "sub", "gt", "ge", "round"}
+SCORES = tables.LOSSES | {"eq", "ne"}
+PREDICTIONS = frozenset({"argmax", "max", "topk", "softmax", "sigmoid", "sub", "gt", "ge", "round"})
 
 
 class EvaluatingInTrainMode(Rule):
@@ -105,12 +108,18 @@ class EvaluatingInTrainMode(Rule):
             if run is None or (grad_enabled(event) & event.guard and route(event) in trained_routes):
                 continue
             call = _model_call(trace, event, run.module)
-            if (key := (route(call.place), event.loop, run.is_sure)) in judged:
+            key = (route(call.place), event.loop, run.is_sure)
+            if key in judged or not trace.containment.within(run.module, call.model):
                 continue
             judged.add(key)
             start = _in_train_mode(trace, run.module, event, call.model)
             learnt = start and _has_learnt(trace, call.model, event)
-            if start and learnt and not _is_part_of_training(trace, event, call) and (score := _score(trace, event)):
+            if (
+                start
+                and learnt
+                and not _is_part_of_training(trace, event, call)
+                and (score := _score(trace, event, run.is_sure))
+            ):
                 message, confidence = qualified(
                     f"`{text(call.place)}` is an evaluation, but the model is in train mode",
                     None if run.is_sure else "it has dropout or batch norm",
@@ -158,9 +167,7 @@ def _in_train_mode(trace: Trace, layer: Obj, event: Computation, model: Obj) -> 
     switches = trace.switches.before(layer, event)
     last = next((s for s in reversed(switches) if s.training is ALWAYS and event.guard.implies(s.guard)), None)
     start = last.time if last is not None else layer.time
-    if last is None and not (
-        is_built_here(layer) and all(o.origin is not None and o.origin.name != "deepcopy" for o in (layer, model))
-    ):
+    if last is None and not _is_new_in_train_mode(trace, layer):
         return None
     if any(s.time > start and s.guard & event.guard - s.training for s in switches):
         return None
@@ -171,7 +178,8 @@ def _in_train_mode(trace: Trace, layer: Obj, event: Computation, model: Obj) -> 
     # Switching to train mode for this pass alone, or for one layer, asks for it.
     trained_since = trace.between(Step, last.time, event.time)
     is_also_for_training = any(
-        site(other) == site(last) and other is not last and route(other) != route(last) for other in trace.of(SetMode)
+        site(other) == site(last) and route(other) != route(last) and layer.kind is not None
+        for other in trace.of(SetMode)
     )
     return (
         Note(last, "is the last switch of mode", "train")
@@ -180,12 +188,24 @@ def _in_train_mode(trace: Trace, layer: Obj, event: Computation, model: Obj) -> 
     )
 
 
+def _is_new_in_train_mode(trace: Trace, layer: Obj) -> bool:
+    """A copy has the mode that its original had."""
+    copy = layer.origin
+    if copy is None or copy.name != "deepcopy":
+        return is_built_here(layer)
+    original = next(candidates(copy.operands))
+    may_evaluate = trace.switches.evaluating(original, copy) | trace.switches.unseen(original, original.time, copy.time)
+    return not may_evaluate and _is_new_in_train_mode(trace, original)
+
+
 def _has_learnt(trace: Trace, model: Obj, event: Computation) -> Note | None:
     for step in reversed(trace.between(Step, 0, event.time)[-8:]):
         if step.guard & event.guard and trace.training.updates(step, (ALWAYS, model))[0]:
             return Note(step, "trains it")
     for write in trace.between(Write, 0, event.time):
         is_from_a_model = any(is_weight(source) for source in candidates(write.operands))
+        if write.name == "add_" and is_from_a_model and trace.containment.may_overlap(model, write.target):
+            return Note(write, "averages the trained weights into it")
         if (
             write.name == "load_state_dict"
             and write.guard & event.guard
@@ -200,15 +220,11 @@ def _is_part_of_training(trace: Trace, event: Computation, call: _ModelCall) -> 
     """Targets, pseudo-labels, actions and repeated samples are computed in train mode on purpose, or harmlessly."""
     current = next((p for p in passes(event.loop) if p.loop.frame in call.place.frame.stack()), None)
     if current is not None:
-        is_on_its_data = not sources(call.inputs).isdisjoint(current.members())
-        steps_too = any(pass_of(step, current.loop) is current for step in trace.of(Step))
-        if not steps_too and not is_on_its_data and not _is_fetched(call, current):
-            return True
-        if (
-            steps_too
-            and (is_on_its_data or not grad_enabled(event) & event.guard)
-            and _shares_inputs(trace, call, current)
-        ):
+        is_on_its_data = _is_on_new_data(call, current)
+        if not any(pass_of(step, current.loop) is current for step in trace.of(Step)):
+            if not is_on_its_data:
+                return True
+        elif is_on_its_data or grad_enabled(event) & event.guard:
             return True
     for later in trace.flow.downstream(event.result):
         if isinstance(later, Backward) or (isinstance(later, Return) and grad_enabled(event) & event.guard):
@@ -218,37 +234,31 @@ def _is_part_of_training(trace: Trace, event: Computation, call: _ModelCall) -> 
     return False
 
 
-def _is_fetched(call: _ModelCall, current: Pass) -> bool:
-    """Whether the input is new on each pass, though not taken from the loop's iterable."""
-    return any(
-        obj.time > current.loop.time and isinstance(obj.origin, Call) for obj in sources(call.inputs, current.loop.time)
+def _is_on_new_data(call: _ModelCall, current: Pass) -> bool:
+    """Whether the input comes from the loop's iterable, or is fetched or drawn in the pass."""
+    behind = sources(call.inputs, current.loop.time)
+    made = (
+        obj for obj in behind if obj.time > current.loop.time and obj.owner is None and not isinstance(obj, Seq | Dict)
     )
+    return not behind.isdisjoint(current.members()) or any(not isinstance(obj.origin, Operation) for obj in made)
 
 
-def _shares_inputs(trace: Trace, call: _ModelCall, current: Pass) -> bool:
-    """Whether a training pass has the same batch, as where its accuracy is logged."""
-    batch = {
-        obj
-        for obj in sources(call.inputs, current.loop.time)
-        if obj in current.members() and not isinstance(obj, Counter)
-    }
-    return any(
-        not batch.isdisjoint(sources(b.operands, current.loop.time))
-        for b in trace.of(Backward)
-        if pass_of(b, current.loop) is current
-    )
-
-
-def _score(trace: Trace, event: Computation) -> Event | None:
+def _score(trace: Trace, event: Computation, is_sure: bool) -> Event | None:
+    """What shows that the result is a prediction. A program that only loads a model has no other use for one."""
+    wanted = SCORES | PREDICTIONS if is_sure else SCORES
+    is_serving = is_sure and not trace.of(Step) and not grad_enabled(event) & event.guard
     for later in trace.flow.downstream(event.result):
-        if isinstance(later, Computation) and later.frame.name != "forward" and function_of(later) in SCORES:
-            return later
-        if (
-            isinstance(later, Call)
-            and later.frame.name != "forward"
-            and later.receiver is None
-            and later.callee is not None
-            and len(later.operands) == 2
-        ):
-            return later
+        if isinstance(later, Computation) and later.frame.name != "forward":
+            is_criterion = (
+                isinstance(later, Call)
+                and later.receiver is None
+                and later.callee is not None
+                and len(later.operands) == 2
+            )
+            if (
+                is_criterion
+                or function_of(later) in wanted
+                or (is_serving and later.name in ("item", "tolist", "numpy"))
+            ):
+                return later
     return None

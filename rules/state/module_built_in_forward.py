@@ -87,7 +87,11 @@ class ModuleBuiltInForward(Rule):
                 for obj in trace.containment.ancestors(layer)
                 if obj.origin is not None and call in obj.frame.stack()
             ]
-            if _is_set_up(trace, built, forward) or _is_kept(trace, built, call):
+            if (
+                _is_set_up(trace, built, forward)
+                or (trace.training.is_optimized(layer) and call.name != "forward")
+                or _is_kept(trace, built, call)
+            ):
                 continue
             # A block of the project's own is at fault where it is built, and not each layer in it.
             outermost = min((obj for obj in built if obj.cls is not None), key=lambda obj: obj.time, default=layer)
@@ -153,7 +157,7 @@ def _is_kept(trace: Trace, built: list[Obj], call: Frame) -> bool:
             store.holder is not None and store.holder.owner is not None
         ):
             frames = [frame for frame in store.frame.stack() if call in frame.stack()]
-            if any(frame.pruned for frame in frames) or (
+            if any(frame.decided for frame in frames) or (
                 call.scope is not None and store.guard is not call.scope.birth
             ):
                 return True

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 
 from torchlint.api import (
-    ALWAYS,
     NEVER,
     Backward,
     Call,
@@ -18,18 +17,20 @@ from torchlint.api import (
     SetMode,
     Step,
     Trace,
+    ZeroGrad,
     any_of,
     from_train_mode,
-    grad_enabled,
-    in_one_pass,
+    is_about_results,
+    is_differentiable,
     seen_from,
+    self_of,
     subject,
     text,
 )
 
 from ..repairs.modes import resume_training
 from ..wording import qualified, told
-from .mode_dependence import mode_dependent_run
+from .mode_dependence import ModeDependentRun, mode_dependent_run
 
 
 class TrainingInEvalMode(Rule):
@@ -93,7 +94,13 @@ class TrainingInEvalMode(Rule):
             for node in trace.graph.nodes(backward) if step is not None and backward.accumulates else ():
                 run = mode_dependent_run(node.event)
                 switch = _left_in_eval(trace, run.module, node.event, node.guard) if run is not None else None
-                if run is not None and switch is not None and step is not None and _trains(trace, step, switch.module):
+                if (
+                    run
+                    and switch
+                    and step
+                    and _is_telling(run, node.event, switch.module)
+                    and _trains(trace, backward, switch.module)
+                ):
                     found.setdefault(switch, []).append((node.event, backward, run.is_sure))
         evaluations = {switch: _evaluation(trace, switch, uses[0][0]) for switch, uses in found.items()}
         # A model that is trained in eval mode with no evaluation in between is kept so on purpose.
@@ -112,41 +119,49 @@ def _left_in_eval(trace: Trace, module: Obj, forward: Computation, guard: Guard)
         if switch.training is not NEVER and len(switches) > position + 1:
             return None
         restored = any_of(later.guard & later.training for later in switches[position + 1 :])
-        undone = from_train_mode(restored) | trace.switches.unseen(module, switch.time, forward.time)
+        restored = from_train_mode(restored)
+        # A flag or a count may be tied to the `eval()` in ways that are out of sight. A test of a score is not.
+        tests = [*restored.given(path).unknowns()]
+        if tests and all(map(is_about_results, tests)):
+            path, restored = path - restored, NEVER
+        undone = restored | trace.switches.unseen(module, switch.time, forward.time)
         return switch if not undone & path and trace.possible(path) and not switch.guard.selective else None
     return None
 
 
-def _trains(trace: Trace, step: Step, model: Obj) -> bool:
-    steps = [s for s in trace.of(Step) if s.loop is step.loop]
-    return any(trace.training.updates(one, (ALWAYS, model))[0] for one in steps)
+def _trains(trace: Trace, backward: Backward, model: Obj) -> bool:
+    """Whether a step applies the gradients of this pass to the model, and not only to another network."""
+    for step in trace.between(Step, backward.time)[:4]:
+        clears = (trace.training.clears(c, model) for c in trace.between(ZeroGrad, backward.time, step.time))
+        if trace.training.updates(step, (backward.guard, model))[0] - any_of(clears):
+            return True
+    return False
 
 
 def _evaluation(trace: Trace, switch: SetMode, forward: Computation) -> Computation | None:
-    """A call of the model, between the switch and the training pass, that is not backpropagated into a step."""
-    trained = {node.event for b in trace.of(Backward) if b.accumulates for node in trace.graph.nodes(b)}
+    """A call of the model, between the switch and the training pass, that no backward pass depends on."""
     for event in trace.between(Computation, switch.time, forward.time):
-        module = (
-            event.module
-            if isinstance(event, Forward)
-            else (event.receiver or event.callee)
-            if isinstance(event, Call)
-            else None
-        )
-        if (
-            module is not None
-            and event not in trained
-            and event.guard & switch.guard
-            and trace.containment.within(module, switch.module)
-        ):
+        if isinstance(event, Forward | Call) and event.guard & switch.guard:
+            module = event.module if isinstance(event, Forward) else event.receiver or event.callee
             if (
-                not grad_enabled(event) & event.guard
-                or not in_one_pass(event, forward)
-                or event.loop is not forward.loop
-                or seen_from(event, forward).node is not event.node
+                module is not None
+                and trace.containment.within(module, switch.module)
+                and not _feeds_training(trace, event)
             ):
                 return event
     return None
+
+
+def _feeds_training(trace: Trace, event: Computation) -> bool:
+    users = trace.flow.downstream(event.result, is_differentiable)
+    return any(isinstance(user, Backward) and user.accumulates and user.loop is event.loop for user in users) or (
+        event in trace.training.forwards
+    )
+
+
+def _is_telling(run: ModeDependentRun, forward: Computation, model: Obj) -> bool:
+    """One part of a model, called on its own and out of sight, is as often a plain head."""
+    return run.is_sure or run.module is model or any(self_of(frame) is model for frame in forward.frame.stack())
 
 
 def _report(trace: Trace, switch: SetMode, forward: Computation, backward: Backward, is_sure: bool) -> Report:

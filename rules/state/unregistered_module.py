@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from torchlint.api import (
+    ALWAYS,
+    Backward,
     Call,
     Dict,
     Note,
@@ -11,6 +13,7 @@ from torchlint.api import (
     Report,
     Rule,
     Seq,
+    SetMode,
     Store,
     Trace,
     candidates,
@@ -22,7 +25,6 @@ from torchlint.api import (
     members,
     only,
     option,
-    route,
     self_of,
     subject,
     tables,
@@ -33,7 +35,7 @@ from ..repairs.layers import register_layers
 from ..wording import told
 
 REGISTERING = frozenset(
-    "ModuleList ModuleDict ParameterList ParameterDict Sequential add_module register_parameter setattr parameters".split()
+    "ModuleList ModuleDict ParameterList ParameterDict Sequential add_module setattr parameters".split()
 )
 
 
@@ -85,12 +87,16 @@ class UnregisteredModule(Rule):
             module, container = store.holder, only(store.value)
             if store.into != "attribute" or module is None or tables.MODULE not in module.roles or module.cls is None:
                 continue
-            if not isinstance(container, Seq | Dict) or _is_managed(trace, module, container, str(store.slot)):
+            if not isinstance(container, Seq | Dict) or _is_managed(trace, module, container, store):
                 continue
-            layers = [layer for layer in members(container) if _matters(layer) and _is_built_by(module, layer)]
-            registered = {route(layer) for layer in layers if layer.holders or trace.training.is_optimized(layer)}
-            lost = [layer for layer in layers if route(layer) not in registered and not _escapes(trace, layer)]
-            if lost and not _hides_one_model(container, lost[0]):
+            layers = [
+                layer
+                for layer in members(container)
+                if _matters(layer) and (_is_built_by(module, layer) or _is_meant_to_learn(trace, layer))
+            ]
+            lost = [layer for layer in layers if not _escapes(trace, layer)]
+            is_registered = any(layer.holders or trace.training.is_optimized(layer) for layer in layers)
+            if lost and not is_registered and not _hides_one_model(container, lost[0]):
                 cause = Note(store, "is a plain container", "container")
                 effect = "are never trained or saved" if has_weights(lost[0]) else "ignore `eval()`"
                 message = f"the layers in `{text(subject(store))}` are not registered, and {effect}"
@@ -116,20 +122,25 @@ def _is_built_by(module: Obj, layer: Obj) -> bool:
     return any(self_of(frame) is module for frame in layer.frame.stack())
 
 
+def _is_meant_to_learn(trace: Trace, layer: Obj) -> bool:
+    """Whether a model that is passed in gets gradients, unlike a teacher that is hidden on purpose."""
+    return any(trace.training.receives(b, (ALWAYS, layer)) for b in trace.of(Backward)[:4]) and not any(
+        trace.containment.within(layer, switch.module) and not switch.training for switch in trace.of(SetMode)
+    )
+
+
 def _escapes(trace: Trace, obj: Obj) -> bool:
     """Code out of sight may register it."""
     return any(isinstance(reader, Call) and obj in candidates(reader.operands) for reader in trace.flow.readers(obj))
 
 
-def _is_managed(trace: Trace, module: Obj, container: Seq | Dict, name: str) -> bool:
+def _is_managed(trace: Trace, module: Obj, container: Seq | Dict, store: Store) -> bool:
+    """Whether other code may register the members, or collect their parameters."""
     methods = module.cls.methods if module.cls is not None else {}
     if _escapes(trace, container) or not methods.keys().isdisjoint({"parameters", "named_parameters", "__setattr__"}):
         return True
-    ran = {frame.name for event in trace.of(Store) for frame in event.frame.stack() if self_of(frame) is module}
-    return any(
-        name in method.summary.self_reads and method.summary.names & REGISTERING and other not in ran - {"forward"}
-        for other, method in methods.items()
-    )
+    others = (method.summary for name, method in methods.items() if name not in ("forward", store.frame.name))
+    return any(store.slot in method.self_reads and method.names & REGISTERING for method in others)
 
 
 def _hides_one_model(container: Seq | Dict, layer: Obj) -> bool:

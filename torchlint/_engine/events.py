@@ -40,6 +40,8 @@ class Frame:
     on_yield: Callable[[Value], None] | None = None
     #: Whether the values that it was called with ruled out one of its branches.
     pruned: bool = False
+    #: Whether they answered the test of one of its `if` statements, either way.
+    decided: bool = False
     #: Whether each call that it makes gets an allowance of its own.
     generous: bool = False
 
@@ -139,6 +141,13 @@ class Call(Computation):
 
     callee: Obj | None
     receiver: Obj | None
+    #: The project's own function, where it was passed over for want of steps.
+    skipped: Function | None = None
+
+    def may_mention(self, names: frozenset[str]) -> bool:
+        """False if the function's source, with the functions of its file that it calls, has none of the names."""
+        function = self.skipped
+        return function is None or function.node in function.module.functions_mentioning(names)
 
 
 @dataclass(slots=True, eq=False)

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from torchlint._engine.events import Call, Computation, Operation, passes
-from torchlint._engine.guards import NEVER, Guard
+from torchlint._engine.guards import NEVER, Guard, Unknown
 from torchlint._engine.values import Const, Counter, Dict, Obj, Seq, Value, candidates, objects, only
 from torchlint._facts.graph import function_of, is_differentiable, is_index, weights_used
 from torchlint._facts.modes import grad_enabled
+from torchlint._facts.questions import tested
 from torchlint._models import tables
 from torchlint._models.events import Backward, Forward, Write
 from torchlint._models.tables import LEAF, MODULE
@@ -22,6 +23,7 @@ SUMS = frozenset({"add", "sub", "neg"})
 SCALINGS = frozenset({"mul", "truediv", "div", "scale"})
 AGGREGATES = frozenset({"sum", "mean", "stack", "cat"})
 DETACHES = frozenset({"detach", "data"})
+GRAPH_TESTS = frozenset({"requires_grad", "grad_fn", "is_grad_enabled"})
 MAX_VISITED = 300
 
 
@@ -35,18 +37,25 @@ class Cut(NamedTuple):
 
 
 def severed_terms(trace: Trace, backward: Backward) -> Iterator[Cut]:
+    if any(map(_asks_for_a_graph, backward.guard.unknowns())):
+        return
     search = _Search(trace, backward)
-    terms = [*dict.fromkeys(term for loss in candidates(backward.operands) for term in search.terms(loss, False))]
+    losses = [loss for when, loss in objects(backward.operands, backward.guard) if trace.possible(when)]
+    terms = [*dict.fromkeys(term for loss in losses for term in search.terms(loss, False))]
     cuts = {term: search.cuts(term) for term, _ in terms}
     is_whole = all(found is not None for found in cuts.values()) and not any(scaled for _, scaled in terms)
     for term, scaled in terms:
         for event in cuts[term] or ():
-            under_no_grad = not grad_enabled(event) & backward.guard
+            under_no_grad = not grad_enabled(event) & event.guard & backward.guard
             if event.name in DETACHES and not is_whole and (scaled or search.is_also_live(event)):
                 continue
-            if search.carried_a_graph(event, under_no_grad, is_whole):
+            if search.carried_a_graph(event, is_whole):
                 yield Cut(term, event, is_whole, under_no_grad)
                 break
+
+
+def _asks_for_a_graph(unknown: Unknown) -> bool:
+    return any((obj.origin.name if obj.origin else obj.name) in GRAPH_TESTS for obj in tested(unknown))
 
 
 class _Search:
@@ -56,7 +65,13 @@ class _Search:
         self._written = {root(write.target) for write in trace.of(Write) if write.operands and write.name != "add_"}
 
     def _given(self, values: list[Value] | tuple[Value, ...], guard: Guard) -> list[Obj]:
-        return [obj for _, obj in objects(tuple(values), guard & self._guard) if not isinstance(obj, Seq | Dict)]
+        found = objects(tuple(values), guard & self._guard)
+        return [obj for when, obj in found if not isinstance(obj, Seq | Dict) and self._trace.possible(when)]
+
+    def _is_filtered(self, total: Computation) -> bool:
+        """`sum(losses[k] for k in losses if k in weights)` leaves out those that are only for the logs."""
+        guards = (when.given(total.guard) for when, _ in objects(total.operands, total.guard))
+        return any(unknown.question == "in" for when in guards for unknown in when.unknowns())
 
     def terms(self, loss: Obj, scaled: bool) -> Iterator[tuple[Obj, bool]]:
         """What is added up, each with whether it is multiplied by something that is out of sight."""
@@ -64,7 +79,9 @@ class _Search:
         self._visited += 1
         if isinstance(origin, Operation) and grad_enabled(origin) & self._guard and self._visited < MAX_VISITED:
             given = self._given(origin.operands, origin.guard)
-            if origin.name in SUMS or (origin.name in AGGREGATES and _gathers_terms(origin)):
+            if origin.name in SUMS or (
+                origin.name in AGGREGATES and _gathers_terms(origin) and not self._is_filtered(origin)
+            ):
                 for term in given:
                     yield from self.terms(term, scaled)
                 return
@@ -100,6 +117,8 @@ class _Search:
                 if obj.owner is None or obj.owner.origin is None or obj.owner.cls is not None:
                     return None
                 inputs = [obj.owner]
+            elif not origin.guard & self._guard:
+                return None
             elif _cuts(origin) or not grad_enabled(origin) & origin.guard & self._guard:
                 found.append(origin)
                 continue
@@ -144,7 +163,7 @@ class _Search:
         live = {node.event for node in self._trace.graph.nodes(self._backward)}
         return any(root(tensor).origin in live for tensor in candidates(event.arguments.positional[:1]))
 
-    def carried_a_graph(self, event: Computation, under_no_grad: bool, is_whole: bool) -> bool:
+    def carried_a_graph(self, event: Computation, is_whole: bool) -> bool:
         """Whether what went into a cut came from weights that are trained here."""
         trace, seen, pending = self._trace, {event}, [event]
         live = {use.event for use in trace.graph.uses(self._backward)}
@@ -156,7 +175,7 @@ class _Search:
                 for use in weights_used(current, self._guard):
                     if trace.training.trainable(use) is not NEVER and (is_whole or self._is_stepped(use.weights)):
                         return True
-            inputs = [*candidates((*current.operands, *current.arguments.positional[:1]))]
+            inputs = [current.result.base] if isinstance(current.result, View) else [*candidates(current.operands)]
             origins = {_origin(source) for source in inputs}
             pending += [o for o in origins if o is not None and o not in seen and self._is_recent(o)]
             seen.update(o for o in origins if o is not None)

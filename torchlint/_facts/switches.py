@@ -14,6 +14,8 @@ from torchlint._models.events import SetMode
 from torchlint._models.tables import MODULE
 from torchlint._models.training_flags import STARTS_TRAINING, VALIDATION
 
+SWITCH_NAMES = frozenset({"train", "eval", "training"})
+
 
 def from_train_mode(guard: Guard) -> Guard:
     """The guard as it is if each model starts in train mode, as a new one does."""
@@ -70,8 +72,8 @@ class Switches:
         """The paths on which something other than a switch in sight may change a module's mode between two times."""
         events: list[Event] = [*self._timeline.between(Gap, after, before)]
         for call, exposed in self._training.exposures:
-            if after < call.time < before and call.name != "train":
-                events += [call for obj in exposed if self._containment.within(module, obj) and _may_hold_modules(obj)]
+            if after < call.time < before and call.name != "train" and call.may_mention(SWITCH_NAMES):
+                events += [call for obj in exposed if obj in self._containment.ever_held_by(module)]
         events += [s for s in self._timeline.between(Store, after, before) if s.slot == "training" and s.holder]
         events += [
             switch
@@ -81,10 +83,6 @@ class Switches:
             and (_is_anonymous(switch.module) or self._containment.within(switch.module, module))
         ]
         return any_of(event.guard for event in events)
-
-
-def _may_hold_modules(obj: Obj) -> bool:
-    return obj.owner is None or MODULE in obj.roles or obj.name is None or not obj.name.startswith("*")
 
 
 def _is_anonymous(module: Obj) -> bool:

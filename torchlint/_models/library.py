@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from torchlint._engine.containers import flatten
-from torchlint._engine.events import Call, Event, Operation, Store
+from torchlint._engine.events import Call, Event, Iterate, Operation, Store
 from torchlint._engine.machine import Machine
 from torchlint._engine.values import (
     NAMED,
@@ -18,7 +18,9 @@ from torchlint._engine.values import (
     Seq,
     Value,
     candidates,
+    is_one_shot,
     only,
+    options,
 )
 from torchlint._models import fastai, huggingface, lightning, naming, tables
 from torchlint._models.accelerate import ACCELERATOR, FABRIC, Launchers
@@ -54,7 +56,8 @@ class TorchLibrary:
         "step zero_grad optim fit training_step RNN GRU LSTM RNNCell GRUCell LSTMCell".split()
     )
     vocabulary = landmarks | frozenset(
-        "parameters named_parameters state_dict load_state_dict Parameter weight grad autocast copy_".split()
+        "parameters named_parameters state_dict load_state_dict Parameter weight grad autocast copy_ "
+        "all_reduce all_gather barrier".split()
     )
     packages = frozenset("torch numpy lightning pytorch_lightning lightning_fabric accelerate fastai".split())
     canonical = staticmethod(naming.canonical)
@@ -132,6 +135,8 @@ class TorchLibrary:
             return NONE
         if name == "torch.autograd.grad":
             outputs, inputs = arguments.get(0, "outputs") or NONE, arguments.get(1, "inputs") or m.unknown(node)
+            if any(is_one_shot(given) for _, given in options(inputs)):
+                m.emit(Iterate(inputs), node)
             self._tensors.backward(outputs, arguments, node, inputs)
             has_graph = m.conditions.truth(arguments.get(4, "create_graph") or NONE)
             return m.compute(Operation(flatten([outputs]) if has_graph else (), "gradients", arguments), node)
@@ -153,7 +158,7 @@ class TorchLibrary:
         return None
 
     def is_plain_method(self, name: str) -> bool:
-        return name in tables.PLAIN_METHODS
+        return name in tables.PLAIN_METHODS and name not in tables.VIEWS
 
     def method(self, receiver: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
         if isinstance(receiver, Seq | Dict | Record):

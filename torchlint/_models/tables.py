@@ -53,7 +53,8 @@ OTHER_DTYPES = _names("half float16 bfloat16 double float64 long int64 int int32
 #: No gradient flows from the result to the operands.
 NOT_DIFFERENTIABLE = _names(
     "item tolist argmax argmin argsort long int bool byte short eq ne lt le gt ge equal allclose isclose isnan isinf "
-    "isfinite nonzero any all multinomial bernoulli one_hot tensor deepcopy sample str repr format print range float"
+    "isfinite nonzero any all multinomial bernoulli one_hot tensor deepcopy sample str repr format print range float "
+    "new_tensor"
 )
 #: They look at a tensor's form, and not at its values.
 METADATA_METHODS = _names(
@@ -85,8 +86,6 @@ SAVES_RESULT = _names("relu sigmoid tanh exp expm1 sqrt rsqrt reciprocal softmax
 #: Backward needs the first operand. Run in place, the first five keep their result instead.
 SAVES_INPUT = _names("leaky_relu elu selu celu rrelu gelu silu mish hardswish clamp max_pool2d")
 SAVES_RESULT_IN_PLACE = _names("relu leaky_relu elu selu celu rrelu")
-#: Backward needs no tensor, so it can run through them any number of times.
-SAVES_NOTHING = _names("add sub neg cat stack clone sum mean")
 #: The second member of the result holds positions, and has no gradient.
 WITH_INDICES = _names("max min topk sort median mode kthvalue")
 #: The result has the shape of the first operand.
