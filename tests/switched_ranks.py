@@ -91,6 +91,11 @@ UNGROUPED = {
     + indented("for epoch in range(2):\n" + indented("for batch in loader:\n" + indented(indented(STEP)))).replace(
         "parallel(", "model("
     ),
+    "one_worker_for_each_gpu.py": IMPORTS
+    + "def work(rank, world_size):\n"
+    + indented('dist.init_process_group("nccl", rank=rank, world_size=world_size)\nif rank:\n    dist.barrier()\n')
+    + 'if __name__ == "__main__":\n    gpus = torch.cuda.device_count()\n'
+    + "    torch.multiprocessing.spawn(work, args=(gpus,), nprocs=gpus)\n",
     "for_torchrun.py": IMPORTS
     + 'dist.init_process_group("nccl")\nlocal = int(os.environ["LOCAL_RANK"])\ntorch.cuda.set_device(local)\n'
     + "model, data = nn.Linear(4, 1).to(local), torch.randn(8, 2, 4).cuda(local)\n"

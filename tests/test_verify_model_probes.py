@@ -10,6 +10,7 @@ from verifying import DEVICES, verdicts
 from verifying_switched import assert_same_results, verify_all
 
 
+@pytest.mark.filterwarnings("ignore:Using a target size")
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_verdict_follows_a_switch_and_the_weights_stay_the_same(tmp_path, monkeypatch, device):
     """Snippets, and a fault that needs CUDA, share the run, since loading torch takes most of its time."""

@@ -62,6 +62,15 @@ def provide_group(session: Session, rank: int, folder: Path) -> None:
         _ignore_device_numbers()
 
 
+def refuse_group() -> None:
+    """A worker's function that runs alone would wait for its peers until the timeout."""
+
+    def init_process_group(*_: object, **__: object) -> None:
+        raise RuntimeError("the process group has not been initialized, for want of other ranks")
+
+    dist.init_process_group = init_process_group
+
+
 def _ignore_device_numbers() -> None:
     os.environ["ACCELERATE_USE_CPU"] = "true"
     wrap = DistributedDataParallel.__init__

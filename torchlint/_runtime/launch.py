@@ -40,6 +40,8 @@ def run_job(folder: str) -> NoReturn:
     try:
         if job.group:
             group.provide_group(session, rank, loader.folder)
+        elif job.functions:
+            group.refuse_group()
         if job.mode == "snippet":
             from torchlint._runtime.snippet import run_snippet
 

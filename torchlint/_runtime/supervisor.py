@@ -66,7 +66,15 @@ def serve() -> None:
 def _preload(job: Job) -> None:
     if _runs_in_a_fork(job):
         # The first optimizer of a process imports dynamo, which takes as long as torch itself.
-        for name in ("torch._dynamo", "torchlint.api"):
+        probes = {(claim.probe or "").partition(":")[0] for claim in job.claims.values()}
+        built_in = sorted(name for name in probes if name.startswith("torchlint_rules."))
+        for name in (
+            "torch._dynamo",
+            "torchlint.api",
+            "torchlint._runtime.group",
+            "torchlint._runtime.snippet",
+            *built_in,
+        ):
             with suppress(Exception):
                 importlib.import_module(name)
         gc.freeze()

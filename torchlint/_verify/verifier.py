@@ -28,6 +28,7 @@ class _Attempt:
     verification: Verification
     reached: bool
     failure_kind: str
+    needs_ranks: bool
 
     @property
     def rank(self) -> tuple[bool, bool, bool]:
@@ -128,9 +129,11 @@ class _Device:
     def _snippets(self, index: int, path: Path, claim: Claim) -> Iterator[Job]:
         scripts = list(self._attempts[index])
         lacking = any(attempt.failure_kind in ("missing", "no group") for attempt in scripts)
-        if scripts and not lacking and (claim.from_script or any(attempt.reached for attempt in scripts)):
+        # A script that starts a worker for each GPU may start none, or fail to. Its functions can still run as ranks.
+        is_settled = claim.from_script and not any(attempt.needs_ranks for attempt in scripts)
+        if scripts and not lacking and (is_settled or any(attempt.reached for attempt in scripts)):
             return
-        if claim.from_script:
+        if claim.from_script and (lacking or not scripts):
             yield self._job("snippet", {index: claim}, str(path))
             if not self._attempts[index][-1].failure_kind:
                 return
@@ -171,7 +174,7 @@ class _Device:
         if not job.functions and sources.starts_workers(paths):
             return None
         is_lacking = result.kind == "no group"
-        asking = {record["claim"] for record in result.records if record.get("needs_ranks")}
+        asking = {index for index in job.claims if self._attempts[index][-1].needs_ranks}
         claims = {n: c for n, c in job.claims.items() if (is_lacking or n in asking) and not self._is_decided(n)}
         grouped = replace(job, claims=claims, relocate=job.relocate or (job.device == "cpu" and job.mentions_cuda))
         return (
@@ -188,7 +191,7 @@ def _weigh(job: Job, index: int, result: Result) -> _Attempt:
     reached = any(record.get("reached") for record in own)
 
     def attempt(verification: Verification) -> _Attempt:
-        return _Attempt(verification, reached, result.kind)
+        return _Attempt(verification, reached, result.kind, any(record.get("needs_ranks") for record in own))
 
     def inconclusive(reason: str) -> _Attempt:
         return attempt(Verification(job.device, "inconclusive", job.mode, reason, stand_ins))
