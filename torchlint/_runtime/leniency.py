@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from torchlint._runtime.instrument import as_written, hook_call
 from torchlint._runtime.standins import ITEMS, StandIn, fit_inputs
@@ -42,6 +43,7 @@ class Leniency:
         self._tolerate_missing_imports()
         self._tolerate_missing_arguments()
         self._tolerate_missing_checkpoints()
+        default_collate_fn_map[StandIn] = lambda samples, **_: samples[0]  # it becomes a batch when used as one
         nn.modules.module.register_module_forward_pre_hook(fit_inputs)  # type: ignore[arg-type]
 
     def undefined(self, name: str) -> object:
