@@ -87,7 +87,7 @@ UNGROUPED = {
     "function.py": IMPORTS + "def report(rank, total):\n    if rank == 0:\n        dist.barrier()\n",
     "sampler.py": IMPORTS
     + "def fit(model, optimizer, data):\n"
-    + indented("loader = DataLoader(torch.randn(8, 4), 2, sampler=DistributedSampler(range(8)))\n")
+    + indented("loader = DataLoader(data, sampler=DistributedSampler(data))\n")
     + indented("for epoch in range(2):\n" + indented("for batch in loader:\n" + indented(indented(STEP)))).replace(
         "parallel(", "model("
     ),

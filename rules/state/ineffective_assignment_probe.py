@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from types import MethodType
 from typing import Any
 
 import torch
@@ -94,11 +95,17 @@ class IneffectiveAssignmentProbe(Probe):
         self._current: _Write | None = None
         self._writes: dict[tuple[int, object], _Write] = {}
         self._updates = 0
+        self._owner: object = None
+        self._awaited_step: str | None = None
 
     def before(self, spot: Spot) -> None:
         if spot.role == "loop variable":
             name = spot.text.partition("=")[0].partition(":")[0].strip()
             self._current = _Write(spot, None, name, next(program_frames()).f_locals.get(name))
+
+    def operand(self, spot: Spot, value: object, slot: int | str) -> None:
+        if spot.role == "uncalled method":
+            self._owner = value
 
     def assigning(self, spot: Spot, holder: object, key: object) -> None:
         if spot.role == "optimizer setting" and isinstance(holder, Optimizer):
@@ -136,6 +143,10 @@ class IneffectiveAssignmentProbe(Probe):
             elif write.values is not None and any(overlap(write.old, w) for w in module.parameters(recurse=False)):
                 self._judge_weight(self._writes.pop(key))
 
+    def before_backward(self, roots: list[Tensor]) -> None:
+        if self._awaited_step is not None:
+            self.confirm(self._awaited_step)
+
     def after_backward(self) -> None:
         self._updates += 1
         for write in self._take("requires_grad", "misspelling"):
@@ -143,6 +154,7 @@ class IneffectiveAssignmentProbe(Probe):
 
     def before_step(self, optimizer: Optimizer) -> None:
         self._updates += 1
+        self._awaited_step = None
         for write in self._take("state entry"):
             self._judge_weight(write)
         for key, write in list(self._writes.items()):
@@ -156,6 +168,7 @@ class IneffectiveAssignmentProbe(Probe):
             self._writes.clear()
 
     def finish(self) -> None:
+        self.before_backward([])
         self.after_backward()
         for write in self._take("state entry"):
             self._judge_weight(write)
@@ -202,15 +215,15 @@ class IneffectiveAssignmentProbe(Probe):
         elif difference(wanted.to(write.old.dtype), write.old) is None:
             self.refute(f"the values from `{write.spot.text}` reached the weight")
 
-    def _follow_method(self, spot: Spot, method: Any) -> None:
-        owner, name = getattr(method, "__self__", None), getattr(method, "__name__", "")
-        if owner is None and (wrapped := getattr(method, "__wrapped__", None)) is not None:
-            # A scheduler replaces its optimizer's `step` with a plain function, which outlives the statement.
-            self.doubt(f"`{spot.text}` is a wrapper of `{wrapped.__name__}`, whose use cannot be followed")
-        elif (undone := _left_undone(owner, name)) is not None:
+    def _follow_method(self, spot: Spot, method: object) -> None:
+        owner, self._owner, name = self._owner, None, getattr(method, "__name__", "")
+        if (undone := _left_undone(owner, name)) is None:
+            if isinstance(owner, nn.Module) and name in ("eval", "train"):
+                self.refute(f"the model was in {name} mode already")
+        elif isinstance(method, MethodType):
             when_dropped(method, partial(self._judge_method, spot, owner, name, undone, self._updates))
-        elif isinstance(owner, nn.Module) and name in ("eval", "train"):
-            self.refute(f"the model was in {name} mode already")
+        elif isinstance(owner, Optimizer):  # a scheduler has replaced its `step` with a function, which lives on
+            self._awaited_step = f"`{spot.text}` was not followed by a step, and {undone}"
 
     def _judge_method(self, spot: Spot, owner: object, name: str, undone: str, updates: int) -> None:
         if updates == self._updates and _left_undone(owner, name) == undone:
