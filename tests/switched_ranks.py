@@ -87,10 +87,15 @@ UNGROUPED = {
     "function.py": IMPORTS + "def report(rank, total):\n    if rank == 0:\n        dist.barrier()\n",
     "sampler.py": IMPORTS
     + "def fit(model, optimizer, data):\n"
-    + indented("loader = DataLoader(torch.randn(8, 4), 2, sampler=DistributedSampler(range(8)))\n")
+    + indented("loader = DataLoader(data, sampler=DistributedSampler(data))\n")
     + indented("for epoch in range(2):\n" + indented("for batch in loader:\n" + indented(indented(STEP)))).replace(
         "parallel(", "model("
     ),
+    "one_worker_for_each_gpu.py": IMPORTS
+    + "def work(rank, world_size):\n"
+    + indented('dist.init_process_group("nccl", rank=rank, world_size=world_size)\nif rank:\n    dist.barrier()\n')
+    + 'if __name__ == "__main__":\n    gpus = torch.cuda.device_count()\n'
+    + "    torch.multiprocessing.spawn(work, args=(gpus,), nprocs=gpus)\n",
     "for_torchrun.py": IMPORTS
     + 'dist.init_process_group("nccl")\nlocal = int(os.environ["LOCAL_RANK"])\ntorch.cuda.set_device(local)\n'
     + "model, data = nn.Linear(4, 1).to(local), torch.randn(8, 2, 4).cuda(local)\n"
