@@ -1,5 +1,5 @@
 import pytest
-from project import Project
+from drivers import Project
 
 
 @pytest.fixture

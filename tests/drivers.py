@@ -1,11 +1,13 @@
-"""Small programs, a third-party rule pack, and ways to run the real commands on them."""
+"""Small programs, a third-party rule pack, and ways to write them and run the real commands on them."""
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from click.testing import CliRunner
@@ -13,6 +15,10 @@ from click.testing import CliRunner
 from torchlint._cli import main
 
 BIN = Path(sys.executable).parent
+#: They would change the output, or point git at an outer repository when the tests run in a hook.
+HOST_VARIABLES = (
+    "NO_COLOR FORCE_COLOR GITHUB_ACTIONS GITHUB_WORKSPACE CI_PROJECT_DIR GIT_DIR GIT_INDEX_FILE GIT_WORK_TREE".split()
+)
 
 SETUP = """\
 model = torch.nn.Linear(4, 1)
@@ -69,6 +75,18 @@ RULES = [AnyStep, AnyZeroGrad]
 '''
 
 
+def notebook(*cells, **metadata):
+    """A string is a code cell. The layout is Jupyter's."""
+
+    def code(source):
+        lines = source.splitlines(keepends=True)
+        return {"cell_type": "code", "execution_count": None, "metadata": {}, "outputs": [], "source": lines}
+
+    listed = [code(cell) if isinstance(cell, str) else cell for cell in cells]
+    content = {"cells": listed, "metadata": metadata, "nbformat": 4, "nbformat_minor": 4}
+    return json.dumps(content, indent=1, ensure_ascii=False) + "\n"
+
+
 def write(root, files):
     for name, content in files.items():
         path = root / name
@@ -88,10 +106,15 @@ def install_pack(site, source=PACK, name="acme"):
 
 
 def environment(extra=None):
-    """Without colour settings, and without the variables that point git at an outer repository in a hook."""
-    dropped = ("NO_COLOR", "FORCE_COLOR", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
-    kept = {key: value for key, value in os.environ.items() if key not in dropped}
+    kept = {key: value for key, value in os.environ.items() if key not in HOST_VARIABLES}
     return {**kept, "TERM": "xterm", "PYTHONIOENCODING": "utf-8", **(extra or {})}
+
+
+class Done(NamedTuple):
+    returncode: int
+    stdout: str
+    stderr: str
+    stdout_bytes: bytes
 
 
 def run(cwd, *command, stdin="", env=None, timeout=120):
@@ -100,28 +123,25 @@ def run(cwd, *command, stdin="", env=None, timeout=120):
     )
 
 
-def torchlint(cwd, *arguments, stdin="", env=None, **options):
-    """In this process where that makes no difference, which is many times faster."""
-    if arguments[0] not in ("check", "rule") or set(env or ()) - {"PYTHONPATH"}:
-        return run(cwd, BIN / "torchlint", *arguments, stdin=stdin, env=env, **options)
+def torchlint(cwd, *arguments, stdin=None, env=None, own_process=False):
+    """In this process, which is many times faster, unless the test is about how Python starts."""
+    if own_process:
+        return run(cwd, BIN / "torchlint", *arguments, stdin=stdin or "", env=env)
+    # `verify` adds to PYTHONPATH, and the runner restores only what it is told about.
+    env = {**dict.fromkeys(HOST_VARIABLES), "PYTHONPATH": os.environ.get("PYTHONPATH"), **(env or {})}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(cwd)
-        for site in (env or {}).values():
+        if (site := env["PYTHONPATH"]) != os.environ.get("PYTHONPATH"):
             patch.syspath_prepend(site)
             for pack in Path(site).glob("*_rules.py"):
                 sys.modules.pop(pack.stem, None)
-        result = invoke(arguments, stdin)
-    return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr)
+        words = list(map(str, arguments))
+        result = CliRunner().invoke(main, words, stdin, env, catch_exceptions=False, prog_name="torchlint")
+    return Done(result.exit_code, result.stdout, result.stderr, result.stdout_bytes)
 
 
-def invoke(arguments, stdin=None, env=None):
-    unset = dict.fromkeys(("NO_COLOR", "FORCE_COLOR", "GITHUB_ACTIONS", "GITHUB_WORKSPACE", "CI_PROJECT_DIR"))
-    words = list(map(str, arguments))
-    return CliRunner().invoke(main, words, stdin, unset | (env or {}), catch_exceptions=False, prog_name="torchlint")
-
-
-def records(cwd, *arguments, **options):
-    done = torchlint(cwd, "check", "--output-format", "json", *arguments, **options)
+def records(cwd, *arguments, output_format="json", **options):
+    done = torchlint(cwd, "check", "--output-format", output_format, *arguments, **options)
     assert done.returncode in (0, 1), done.stderr
     return json.loads(done.stdout)
 
@@ -134,4 +154,44 @@ def findings(cwd, *arguments, **options):
 
 
 def places(output):
-    return [" ".join(line.split(" ")[:2]) for line in output.splitlines()]
+    return [re.match(r"(?::cell |\S)*(?: \S+)?", line)[0] for line in output.splitlines()]
+
+
+class Project:
+    """The same, in the working directory. The fixture `project` makes that a scratch folder."""
+
+    def write(self, files):
+        write(Path.cwd(), files)
+
+    def read(self, name):
+        return Path(name).read_bytes().decode()
+
+    def run(self, *arguments, **options):
+        return torchlint(".", *arguments, **options)
+
+    def check(self, *arguments, **options):
+        return self.run("check", *arguments, **options)
+
+    def findings(self, *arguments, **options):
+        return findings(".", *arguments, **options)
+
+    def records(self, *arguments, **options):
+        return records(".", *arguments, **options)
+
+    def error(self, *arguments):
+        done = self.check(*arguments)
+        assert (done.returncode, done.stdout) == (2, "")
+        return done.stderr.removeprefix("error: ").rstrip()
+
+    def fix(self, *arguments, **options):
+        return self.check("--fix", "--unsafe-fixes", *arguments, **options)
+
+    def fixed(self, source, *arguments, name="main.py"):
+        """What `--fix` makes of a file's text or bytes."""
+        self.write({name: source})
+        done = self.fix(name, *arguments)
+        assert done.returncode in (0, 1), done.stderr
+        return Path(name).read_bytes() if isinstance(source, bytes) else self.read(name)
+
+    def add_rule(self, source, settings=""):
+        self.write({"lint/acme.py": source, "torchlint.toml": f'local-rules = ["lint"]\n{settings}'})

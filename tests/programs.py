@@ -39,9 +39,3 @@ def marked(program):
 
 def found(program):
     return sorted((f.label.path, f.label.start.row, f.name, f.confidence) for f in findings(*files_of(program)))
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8")

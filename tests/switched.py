@@ -22,6 +22,8 @@ if "OUT" in os.environ:
     result = {"weights": model.state_dict(), "random": torch.rand(1), "seconds": seconds}
     torch.save(result, os.path.join(os.environ["OUT"], os.path.basename(__file__) + ".pt"))
 """
+#: A second finding, which no run reaches. While it is open, a confirmation does not stop the script.
+UNREACHED = 'if "NEVER" in os.environ:\n    spare = torch.ones(2)\n    spare.clamp(max=0)\n    print(spare)\n'
 STEP = """\
     optimizer.zero_grad()
     model(batch).square().mean().backward()

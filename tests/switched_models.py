@@ -3,6 +3,8 @@
 It is on where the script lies in a folder named `on`. Each saves its final weights in the folder OUT, if that is set.
 """
 
+from switched import UNREACHED
+
 HEAD = """\
 import os, pathlib
 import torch
@@ -19,8 +21,6 @@ if "OUT" in os.environ:
     result = {"weights": model.state_dict(), "random": torch.rand(1)}
     torch.save(result, os.path.join(os.environ["OUT"], HERE.parent.name + "-" + HERE.name + ".pt"))
 """
-#: A second finding, which no run reaches. While it is open, a confirmation does not stop the script.
-UNREACHED = 'if "NEVER" in os.environ:\n    spare = torch.ones(2)\n    spare.clamp(max=0)\n    print(spare)\n'
 MODEL = "model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Dropout(0.5), nn.Linear(8, 8))\n"
 OPTIMIZER = "optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)\n"
 LOOP = """\
@@ -129,6 +129,14 @@ PROGRAMS = {
         + "scores.double()\nprint(scores.sum())\n",
         "dtype float64 in place of float32",
     ),
+    "tl507_chain": (
+        MODEL
+        + TRAIN
+        + "mean = torch.ones(8)\n"
+        + MEND("mean.mul = mean.mul_")
+        + "mean.mul(0.9).add_(1)\nprint(mean.sum())\n",
+        "wrote into a temporary tensor",
+    ),
     "tl508_flag": (
         MODEL + "model[0].requires_grad = False\n" + MEND("model[0].requires_grad_(False)") + TRAIN,
         "`0.weight` still has `requires_grad=True`, and got a gradient of norm",
@@ -193,6 +201,10 @@ SNIPPETS = {
     "builds_a_layer.py": (definitions("", "return nn.Linear(8, 2)(x)"), "confirmed"),
     "builds_a_dropout.py": (definitions("", "return nn.Dropout(0.5)(x)"), "confirmed"),
     "drops.py": (definitions("", "return F.dropout(x)"), "confirmed"),
+    "repeats_a_weight.py": (
+        definitions("self.gains = nn.ParameterList([nn.Parameter(torch.ones(1))] * 3)", "return x"),
+        "confirmed",
+    ),
     "discards.py": (IMPORTS + "def limit(x):\n    x.clamp(max=0.1)\n    return x.sum()\n", "confirmed"),
     "rebinds.py": (
         IMPORTS + "def follow(target, online):\n    for old, new in zip(target.parameters(), online.parameters()):\n"

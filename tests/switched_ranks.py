@@ -4,7 +4,8 @@ It is on where the script lies in a folder named `on`. Each starts two gloo rank
 rank, and saves each rank's final weights in the folder OUT, if that is set.
 """
 
-from switched_models import MEND, UNREACHED, indented
+from switched import UNREACHED
+from switched_models import MEND, indented
 
 SCRIPT = """\
 import os, pathlib, sys

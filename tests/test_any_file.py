@@ -171,7 +171,7 @@ def test_an_internal_error_names_its_file_and_keeps_the_rest(project, monkeypatc
     monkeypatch.setattr(Roots, "run", run_roots)
     project.write({"a.py": BUGGY, "b.py": BUGGY})
     done = project.check("--output-format=concise", "--exit-zero")
-    assert (done.status, places(done.stdout)) == (2, [FOUND])
+    assert (done.returncode, places(done.stdout)) == (2, [FOUND])
     assert done.stderr.startswith("error: internal error while checking b.py\nTraceback")
 
 

@@ -3,8 +3,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from drivers import BUGGY, CLEAN
-from project import notebook
+from drivers import BUGGY, CLEAN, notebook
 
 STATEMENT = "    history.append(model.weight.data)\n"
 #: As it stands in users' repositories. It must go on being read, whatever is written in future.
@@ -83,7 +82,7 @@ def test_cells_may_move_and_unreadable_files_can_be_accepted(project):
 def test_mended_findings_are_pointed_out_and_dropped(accepted):
     accepted.write({"src/train.py": CLEAN})
     done = accepted.check("--baseline=base.json")
-    assert (done.status, "1 entry of the baseline matches nothing now" in done.stderr) == (0, True)
+    assert (done.returncode, "1 entry of the baseline matches nothing now" in done.stderr) == (0, True)
     assert accepted.check("--write-baseline=base.json").stderr == "The baseline now has 0 findings.\n"
     assert accepted.findings("--baseline=base.json") == []
 

@@ -34,7 +34,7 @@ def test_github(project, monkeypatch):
     _, command, message = line.split("::")
     assert command == "error title=torchlint (TL101),file=src/main.py,line=10,endLine=10,col=5,endColumn=34"
     first, *story, last = message.split("%0A")
-    assert (done.status, first[:20], last[:7]) == (1, "main.py:10:5: TL101 ", "  help:")
+    assert (done.returncode, first[:20], last[:7]) == (1, "main.py:10:5: TL101 ", "  help:")
     assert any(step.startswith("  helper.py:2:20: ") for step in story)
 
 
@@ -89,7 +89,7 @@ def test_the_users_text_stays_text(project, output_format):
     project.add_rule(ECHO)
     project.write({HOSTILE_NAME: HOSTILE_SOURCE, "caf\udce9.py": BUGGY})
     done = project.check("--output-format", output_format)
-    assert done.status == 1
+    assert done.returncode == 1
     assert not re.search(r"[\x00-\x09\x0b-\x1f]|##\[", done.stdout + done.stderr)
     commands = [line for line in done.stdout.splitlines() if line.lstrip().startswith("::")]
     assert len(commands) == (4 if output_format == "github" else 0)
@@ -113,7 +113,7 @@ def test_statistics(project):
     calls = "".join(f"def f{i}(x):\n    return f{i + 1}(x) + f{i + 1}(x)\n" for i in range(30))
     project.write({"a.py": BUGGY, "b.py": BUGGY, "broken.py": "(", "deep.py": calls})
     done = project.check("--statistics")
-    assert (done.status, done.stdout) == (1, "2\tTL101\t[*] aliased-snapshot\n1\tTL901\t[ ] unreadable-source\n")
+    assert (done.returncode, done.stdout) == (1, "2\tTL101\t[*] aliased-snapshot\n1\tTL901\t[ ] unreadable-source\n")
     assert re.search(r"did not follow [1-9]\d* calls and gave up 0 roots\.", done.stderr)
     row = {"code": "TL101", "name": "aliased-snapshot", "count": 2, "fixable": True, "fixable_count": 2}
     assert project.records("--statistics")[0] == row

@@ -130,7 +130,7 @@ def test_a_frame_skips_lines_and_crosses_files(tmp_path, pack):
 
 def test_an_ascii_terminal_gets_escapes(tmp_path, pack):
     write(tmp_path, {"é.py": STEP})
-    assert findings(tmp_path, env={**pack, "PYTHONIOENCODING": "ascii"}) == ["\\xe9.py:4:5: ACME101"]
+    assert findings(tmp_path, env={**pack, "PYTHONIOENCODING": "ascii"}, own_process=True) == ["\\xe9.py:4:5: ACME101"]
 
 
 def on_terminal(cwd, *arguments, env):
@@ -345,7 +345,9 @@ def test_version(tmp_path):
 
 def test_check_imports_neither_torch_nor_the_checked_code(tmp_path):
     write(tmp_path, {"main.py": CALLER, "helper.py": HELPER + "open('ran', 'w').close()\n"})
-    done = torchlint(tmp_path, "check", "--output-format=concise", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    done = torchlint(
+        tmp_path, "check", "--output-format=concise", env={"PYTHONPROFILEIMPORTTIME": "1"}, own_process=True
+    )
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert places(done.stdout) == ["main.py:10:5: TL101"]
     assert imported & {"libcst", "torch", "numpy", "lightning", "helper", "main"} == {"libcst"}

@@ -32,7 +32,7 @@ def test_unsafe_fixes_wait_for_their_flag(project):
     offer = "1 can be fixed with `--fix --unsafe-fixes`, which changes what the program computes.\n"
     for flags in ((), ("--fix",)):
         done = project.check(*flags)
-        assert (done.status, done.stderr, project.read("train.py")) == (1, "1 finding in 1 file.\n" + offer, BUGGY)
+        assert (done.returncode, done.stderr, project.read("train.py")) == (1, "1 finding in 1 file.\n" + offer, BUGGY)
         assert "= unsafe fix: add `.clone()`\n" in done.stdout
     assert project.check("--unsafe-fixes").stderr.endswith("1 can be fixed with `--fix --unsafe-fixes`.\n")
     assert project.read("train.py") == BUGGY
@@ -45,7 +45,7 @@ def test_a_safe_fix_needs_only_fix(project):
     project.write({"a.py": "old()\n"})
     assert project.check("a.py").stderr.endswith("1 can be fixed with `--fix`.\n")
     assert project.records("a.py")[0]["fix"]["applicability"] == "safe"
-    assert project.check("a.py", "--fix", "--exit-non-zero-on-fix").status == 1
+    assert project.check("a.py", "--fix", "--exit-non-zero-on-fix").returncode == 1
     assert project.read("a.py") == "new()\n"
 
 
@@ -98,7 +98,7 @@ def test_a_read_only_file_is_named_and_the_others_are_fixed(project):
     project.write({"a.py": BUGGY, "b.py": BUGGY})
     Path("a.py").chmod(0o444)
     done = project.fix("--output-format=concise")
-    assert (done.status, project.read("a.py"), project.read("b.py")) == (2, BUGGY, FIXED)
+    assert (done.returncode, project.read("a.py"), project.read("b.py")) == (2, BUGGY, FIXED)
     assert done.stdout.startswith("a.py:10:20: TL101")
     assert done.stderr.endswith("Fixed 1 other finding in 1 file.\nerror: cannot fix a.py: it is read-only\n")
 
@@ -124,8 +124,8 @@ def test_a_file_that_is_saved_meanwhile_is_not_overwritten(project, monkeypatch)
 def test_a_helper_is_edited_only_if_it_was_named(project):
     project.write({"main.py": CALLER, "other.py": CALLER, "helper.py": HELPER})
     assert project.fix("main.py").stderr.endswith("1 fix would edit a file that is excluded or was not named.\n")
-    assert (project.fix("--exclude=helper.py").status, project.read("helper.py")) == (1, HELPER)
-    assert (project.fix().status, project.read("helper.py")) == (0, HELPER.replace(".data", ".data.clone()"))
+    assert (project.fix("--exclude=helper.py").returncode, project.read("helper.py")) == (1, HELPER)
+    assert (project.fix().returncode, project.read("helper.py")) == (0, HELPER.replace(".data", ".data.clone()"))
 
 
 def test_suppressed_and_unselected_findings_are_not_fixed(project):
@@ -151,7 +151,7 @@ def test_a_fix_that_does_not_parse_or_does_not_help_is_taken_back(project, bad):
     project.add_rule(RULE.format(fix=f'Fix("", {bad} if "bold" in text(call) else replace(callee(call), "new"))'))
     project.write({"a.py": "old()\nbold()\nold(); old()\n"})
     done = project.fix("a.py")
-    assert (done.status, project.read("a.py")) == (1, "new()\nbold()\nnew(); new()\n")
+    assert (done.returncode, project.read("a.py")) == (1, "new()\nbold()\nnew(); new()\n")
     assert done.stderr.endswith("1 fix was tried and taken back, as the result was no better.\n")
 
 
@@ -161,7 +161,7 @@ def test_fixes_that_never_settle_write_nothing(project, monkeypatch):
     project.add_rule(RULE.format(fix=f'Fix("", replace(callee(call), "new"), {at_the_end})'))
     project.write({"a.py": "old()\npass\n"})
     done = project.fix("a.py")
-    assert (done.status, project.read("a.py")) == (2, "old()\npass\n")
+    assert (done.returncode, project.read("a.py")) == (2, "old()\npass\n")
     assert "error: cannot fix a.py: its fixes do not settle" in done.stderr
 
 
@@ -169,7 +169,7 @@ def test_a_fix_that_raises_keeps_its_finding(project):
     project.add_rule(RULE.format(fix="1 / 0"))
     project.write({"a.py": "old()\n"})
     done = project.check("a.py", "--output-format=concise")
-    assert (done.status, done.stdout) == (2, "a.py:1:1: ACME1 old\n")
+    assert (done.returncode, done.stdout) == (2, "a.py:1:1: ACME1 old\n")
     assert done.stderr.startswith("error: internal error in the rule ACME1 (marked) while checking a.py\n")
 
 
@@ -179,7 +179,11 @@ def test_the_diff_is_a_patch_and_writes_nothing(project):
     assert project.check("--diff")[:2] == (0, "")
     assert "1 can be fixed with `--diff --unsafe-fixes`" in project.check("--diff").stderr
     done = project.check("--diff", "--unsafe-fixes")
-    assert (done.status, done.stderr, project.read("my src/a.py")) == (1, "Would fix 1 finding in 1 file.\n", before)
+    assert (done.returncode, done.stderr, project.read("my src/a.py")) == (
+        1,
+        "Would fix 1 finding in 1 file.\n",
+        before,
+    )
     subprocess.run(["git", "apply", "-p0"], input=done.stdout_bytes, check=True, capture_output=True)
     assert project.read("my src/a.py") == after
 
@@ -195,10 +199,10 @@ def test_stdin_is_fixed_to_stdout(project):
     assert project.fix("--stdin-filename=a.py", stdin=BUGGY)[:2] == (0, FIXED)
     assert project.read("a.py") == "on_disk = 1\n"
     done = project.check("--fix", "-", "--output-format=concise", stdin=BUGGY)
-    assert (done.status, done.stdout, done.stderr[:14]) == (1, BUGGY, "-:10:20: TL101")
+    assert (done.returncode, done.stdout, done.stderr[:14]) == (1, BUGGY, "-:10:20: TL101")
     assert project.fix("--stdin-filename=venv/a.py", "--force-exclude", stdin=BUGGY)[:2] == (0, BUGGY)
 
 
 def test_verify_takes_no_flag_for_fixing(project):
     done = project.run("verify", "--fix")
-    assert (done.status, "No such option" in done.stderr) == (2, True)
+    assert (done.returncode, "No such option" in done.stderr) == (2, True)

@@ -6,8 +6,8 @@ import random
 import re
 
 import pytest
+from drivers import notebook
 from programs import PROGRAMS, RULES, files_of
-from project import notebook
 
 from torchlint._linter import lint
 
@@ -110,7 +110,7 @@ def test_no_internal_error_and_sound_fixes(project, tmp_path, seed):
     before = lint(paths, RULES)
     assert before.internal_errors == {}
     first = project.fix("--select=ALL")
-    assert first.status in (0, 1), first.stderr
+    assert first.returncode in (0, 1), first.stderr
     fixed = [path.read_bytes() for path in paths]
     left = project.fix("--select=ALL", "--output-format=concise").stdout
     assert [path.read_bytes() for path in paths] == fixed

@@ -1,7 +1,8 @@
 """How imports resolve, and which file a finding belongs to."""
 
 import pytest
-from programs import findings, write
+from drivers import write
+from programs import findings
 
 HELPER = "def restore(model, state):\n    model.load_state_dict(state)\n"
 BODY = "def probe(model, x, state):\n    loss = model(x).sum()\n    {call}(model, state)\n    loss.backward()\n"

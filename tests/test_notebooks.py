@@ -1,8 +1,7 @@
 import json
 
 import pytest
-from drivers import BUGGY, CALLER, HELPER, SETUP
-from project import notebook
+from drivers import BUGGY, CALLER, HELPER, SETUP, notebook
 
 MARKDOWN = {"cell_type": "markdown", "metadata": {}, "source": ["# Title ("]}
 START, LOOP = "import torch\n" + SETUP[: SETUP.index("for")], SETUP[SETUP.index("for") :]
@@ -151,4 +150,4 @@ def test_ci_formats_point_at_the_line_of_the_json(project):
 def test_verify_says_that_it_does_not_run_notebooks(project):
     project.write({"a.ipynb": notebook(BUGGY)})
     done = project.run("verify", "--device=cpu", "--output-format=concise")
-    assert (done.status, "| cpu: inconclusive: notebooks are not run" in done.stdout) == (1, True)
+    assert (done.returncode, "| cpu: inconclusive: notebooks are not run" in done.stdout) == (1, True)

@@ -5,9 +5,8 @@ import runpy
 from pathlib import Path
 
 import pytest
-from drivers import BUGGY, CALLER, HELPER, LIKELY, PACK
+from drivers import BUGGY, CALLER, HELPER, LIKELY, PACK, notebook
 from programs import ROOT
-from project import notebook
 
 import torchlint
 
@@ -27,7 +26,7 @@ def test_the_guide_works_as_printed(project):
     # The one run of `verify` also shows that it imports from `src`.
     project.write({"train.py": "import far\n" + test["PROGRAM"].format(30), "libs/far.py": ""})
     flags = "--select=ACME101", "--device=cpu", "--output-format=concise", "--config=src=['libs']"
-    done = project.run("verify", *flags, env={"PYTHONPATH": None})
+    done = project.run("verify", *flags)
     assert done.stdout.endswith("cpu: confirmed (script): it stepped with a rate of 30\n")
 
 

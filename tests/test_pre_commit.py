@@ -1,12 +1,10 @@
 """pre-commit installs the hooks with pip, so this needs a package index."""
 
 import re
-from pathlib import Path
 
-from drivers import BIN, BUGGY, CALLER, HELPER, run, write
-from project import notebook
+from drivers import BIN, BUGGY, CALLER, HELPER, notebook, run, write
+from programs import ROOT
 
-ROOT = Path(__file__).parent.parent
 CONFIG = """\
 repos:
   - repo: {url}

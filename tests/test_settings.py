@@ -59,7 +59,7 @@ def test_settings_for_the_whole_run(project):
     settings = 'min-confidence = "certain"\noutput-format = "json"\nexit-zero = true\nfix = true\nunsafe-fixes = true'
     project.write({"a.py": BUGGY, "likely.py": LIKELY, "torchlint.toml": settings})
     assert project.check("--no-fix", "--no-exit-zero", "--output-format=concise").stdout.startswith(A)
-    assert project.check("--no-fix").status == 0
+    assert project.check("--no-fix").returncode == 0
     assert project.check()[:3] == (0, "[]\n", "")
     assert (".clone()" in project.read("a.py"), project.read("likely.py")) == (True, LIKELY)
 

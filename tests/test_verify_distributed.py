@@ -5,8 +5,7 @@ import sys
 import pytest
 from drivers import run, write
 from switched_ranks import CRASHES, EVIDENCE, HANGS, SWITCHED, UNGROUPED
-from verifying import DEVICES, verdicts
-from verifying_switched import assert_same_results, verify_all
+from verifying import DEVICES, assert_same_results, saving, verdicts, verify_to_the_end, with_variables
 
 #: An optimizer imports dynamo, which each fork would otherwise do anew.
 RUN_ALL = "import runpy, sys, torch._dynamo\nfor name in sys.argv[1:]:\n    runpy.run_path(name, run_name='__main__')\n"
@@ -14,10 +13,11 @@ RUN_ALL = "import runpy, sys, torch._dynamo\nfor name in sys.argv[1:]:\n    runp
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_verdict_follows_what_the_ranks_do_and_the_weights_stay_the_same(tmp_path, device):
-    """The programs share one run, since loading torch takes most of its time."""
     ungrouped = {name: source for name, source in UNGROUPED.items() if device == "cpu" or "nccl" not in source}
-    write(tmp_path, {**SWITCHED, **ungrouped, **HANGS, "crashes.py": CRASHES})
-    entries, unreached = verify_all(tmp_path, "TL7", device)
+    out = tmp_path / "out"
+    write(tmp_path, with_variables({**SWITCHED, **ungrouped, **HANGS, "crashes.py": CRASHES}, OUT=out))
+    with saving(out) as probed:
+        entries, unreached = verify_to_the_end(tmp_path, "--select", "TL507,TL7", device=device)
     assert verdicts(entries) == {
         **{name: "confirmed" if name.startswith("on/") else "refuted" for name in SWITCHED},
         **dict.fromkeys([*ungrouped, *HANGS], "confirmed"),
@@ -33,6 +33,7 @@ def test_the_verdict_follows_what_the_ranks_do_and_the_weights_stay_the_same(tmp
 
     if device == "cpu":
         finishing = [name for name in SWITCHED if name != "on/tl702.py"]
-        done = run(tmp_path, sys.executable, "-c", RUN_ALL, *finishing, env={"CUDA_VISIBLE_DEVICES": ""})
+        with saving(out) as bare:
+            done = run(tmp_path, sys.executable, "-c", RUN_ALL, *finishing, env={"CUDA_VISIBLE_DEVICES": ""})
         assert done.returncode == 0, done.stderr
-        assert_same_results(tmp_path, tmp_path / "probed", 2 * len(finishing))
+        assert_same_results(bare, probed, 2 * len(finishing))

@@ -1,21 +1,18 @@
 """The probes of the rules on modules, modes and losses tell a bug from its absence, and change nothing."""
 
-import runpy
-
 import pytest
-import torch
 from drivers import write
 from switched_models import EVIDENCE, MOVES, SNIPPETS, SWITCHED
-from verifying import DEVICES, verdicts
-from verifying_switched import assert_same_results, verify_all
+from verifying import DEVICES, assert_same_results, run_bare, saving, verdicts, verify_to_the_end, with_variables
 
 
 @pytest.mark.filterwarnings("ignore:Using a target size")
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_verdict_follows_a_switch_and_the_weights_stay_the_same(tmp_path, monkeypatch, device):
-    """Snippets, and a fault that needs CUDA, share the run, since loading torch takes most of its time."""
-    write(tmp_path, {**SWITCHED, **{name: source for name, (source, _) in SNIPPETS.items()}, "moves.py": MOVES})
-    entries, _ = verify_all(tmp_path, "TL104,TL5,TL6", device)
+def test_the_verdict_follows_a_switch_and_the_weights_stay_the_same(tmp_path, device):
+    out, snippets = tmp_path / "out", {name: source for name, (source, _) in SNIPPETS.items()}
+    write(tmp_path, {**with_variables(SWITCHED, OUT=out), **snippets, "moves.py": MOVES})
+    with saving(out) as probed:
+        entries, _ = verify_to_the_end(tmp_path, "--select", "TL104,TL5,TL6", device=device)
     assert verdicts(entries) == {
         **{name: "confirmed" if name.startswith("on/") else "refuted" for name in SWITCHED},
         **{name: verdict for name, (_, verdict) in SNIPPETS.items()},
@@ -28,8 +25,6 @@ def test_the_verdict_follows_a_switch_and_the_weights_stay_the_same(tmp_path, mo
     assert any("`eval()`" in stand_in for stand_in in entries["drops.py"]["stand_ins"])
 
     if device == "cpu":
-        monkeypatch.setenv("OUT", str(tmp_path))
-        with torch.random.fork_rng(devices=[]):
-            for name in SWITCHED:
-                runpy.run_path(str(tmp_path / name))
-        assert_same_results(tmp_path, tmp_path / "probed", len(SWITCHED))
+        with saving(out) as bare:
+            run_bare(tmp_path, SWITCHED)
+        assert_same_results(bare, probed, len(SWITCHED))

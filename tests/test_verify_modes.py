@@ -9,7 +9,7 @@ import torch
 from drivers import BUGGY, CALLER, HELPER, LIKELY, PACK, install_pack, run, torchlint, write
 from programs import FIXTURES
 from switched import SWITCHED
-from verifying import DEVICES, verdicts, verify
+from verifying import DEVICES, verdicts, verify, warm, with_variables
 
 USES_LIKELY = CALLER.replace("record(history, model.weight)", "record(wrapper, history)").replace(
     "history = []", "history = []\nwrapper = torch.nn.ModuleDict({'fc': model})"
@@ -73,18 +73,18 @@ def test_a_snippet_stands_in_for_what_is_missing(tmp_path, device):
 def test_scripts_are_found_run_once_and_stopped_early(tmp_path, device):
     counted = f"open({str(tmp_path / 'runs')!r}, 'a').write('x')\n"
     endless = BUGGY.replace("torch.randn(5, 8, 4)", "iter(lambda: torch.randn(8, 4), None)")
+    sound = SWITCHED["tl103.py"].replace("in data:", "in iter(lambda: data[0], None):")
     programs = {
         "imported/helper.py": LIKELY,
         "imported/train.py": USES_LIKELY,
         "cause_in_helper/helper.py": HELPER,
         "cause_in_helper/train.py": CALLER,
         "endless.py": endless,
-        "endless_and_sound.py": SWITCHED["tl103.py"].replace("in data:", "in iter(lambda: data[0], None):"),
         "data/train.py": BUGGY.replace("torch.randn(5, 8, 4)", "torch.ones(int(open('steps.txt').read()), 8, 4)"),
         "data/steps.txt": "3",
     }
-    write(tmp_path, programs)
-    entries = verify(tmp_path, device=device, env={"BUG": "0"})
+    write(tmp_path, programs | with_variables({"endless_and_sound.py": sound}, BUG=0))
+    entries = verify(tmp_path, device=device)
     assert verdicts(entries) == {
         **dict.fromkeys(["imported/helper.py", "cause_in_helper/train.py", "endless.py", "data/train.py"], "confirmed"),
         "endless_and_sound.py": "refuted",
@@ -93,7 +93,8 @@ def test_scripts_are_found_run_once_and_stopped_early(tmp_path, device):
     assert "3 successive entries share storage with `weight`" in entries["data/train.py"]["evidence"]
 
     write(tmp_path, {"two.py": counted + BUGGY + BUGGY})
-    done = torchlint(tmp_path, "verify", "two.py", "--device", device, "--output-format", "concise")
+    with warm():
+        done = torchlint(tmp_path, "verify", "two.py", "--device", device, "--output-format", "concise")
     assert done.stdout.count(f"| {device}: confirmed (script): 5 successive entries") == 2
     assert (tmp_path / "runs").read_text() == "x"
 
@@ -129,8 +130,9 @@ def test_a_pack_can_have_a_probe(tmp_path):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 @pytest.mark.parametrize(("prefix", "status"), [("", 0), ("import torch.cuda\n", 1)])
 def test_a_refuted_finding_is_cleared_unless_it_may_need_a_missing_device(tmp_path, prefix, status):
-    write(tmp_path, {"train.py": prefix + SWITCHED["tl101.py"]})
-    done = torchlint(tmp_path, "verify", env={"BUG": "0"})
+    write(tmp_path, with_variables({"train.py": prefix + SWITCHED["tl101.py"]}, BUG=0))
+    with warm():
+        done = torchlint(tmp_path, "verify")
     assert done.returncode == status
     assert "= cpu: refuted (script): the kept value was the same after `optimizer.step()`" in done.stdout
     assert "= cuda: unavailable: torch finds no CUDA device" in done.stdout

@@ -1,60 +1,73 @@
 """The probes tell a bug from its absence, and change nothing."""
 
 import importlib.util
-import sys
+import re
 
 import pytest
 import torch
-from drivers import BUGGY, run, write
+from drivers import BUGGY, write
 from programs import FIXTURES, ROOT
-from switched import SWITCHED
-from verifying import DEVICES, verdicts, verify
+from switched import SWITCHED, UNREACHED
+from verifying import (
+    DEVICES,
+    assert_same_results,
+    run_bare,
+    saving,
+    verdicts,
+    verify,
+    verify_to_the_end,
+    warm,
+    with_variables,
+)
 
 from torchlint._verify.verifier import verify_findings
 
-#: `check` flags it and no script calls it, so a run goes on to its end.
-UNREACHED = "def unreached(model, history):\n    history.append(model.fc.weight.data)\n"
-RUN_ALL = "import runpy, sys\nfor name in sys.argv[1:]:\n    runpy.run_path(name, run_name='__main__')\n"
+ONCE_CONFIRMED = ["ineffective-assignment/eval-without-parentheses"]
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("bug", "verdict"), [("1", "confirmed"), ("0", "refuted")])
-def test_the_verdict_follows_a_switch_that_only_a_run_can_see(tmp_path, device, bug, verdict):
-    write(tmp_path, SWITCHED)
-    entries = verify(tmp_path, device=device, env={"BUG": bug})
-    assert verdicts(entries) == dict.fromkeys(SWITCHED, verdict), entries
+def test_the_verdict_follows_a_switch_and_the_weights_stay_the_same(tmp_path, device):
+    out = tmp_path / "out"
+    programs = {}
+    for side, bug in (("on", 1), ("off", 0)):
+        sources = {f"{side}_{name}": source + UNREACHED for name, source in SWITCHED.items()}
+        programs |= with_variables(sources, BUG=bug, OUT=out)
+    write(tmp_path, programs)
+    with saving(out) as probed:
+        entries, unreached = verify_to_the_end(tmp_path, device=device)
+    assert verdicts(entries) == {name: "confirmed" if name.startswith("on") else "refuted" for name in programs}, (
+        entries
+    )
+    assert verdicts(unreached) == dict.fromkeys(programs, "inconclusive")
     assert {entry["mode"] for entry in entries.values()} == {"script"}
 
+    if device == "cpu":
+        with saving(out) as bare:
+            run_bare(tmp_path, programs)
+        assert_same_results(bare, probed, len(programs))
 
-@pytest.mark.parametrize(("bug", "verdict"), [("1", "confirmed"), ("0", "refuted")])
-def test_seeded_scripts_end_with_the_same_weights_under_the_probes(tmp_path, bug, verdict):
-    write(tmp_path, {**SWITCHED, "unreached.py": UNREACHED})
-    bare, probed, command = tmp_path / "bare", tmp_path / "probed", [sys.executable, "-c", RUN_ALL, *SWITCHED]
-    bare.mkdir()
-    probed.mkdir()
-    assert run(tmp_path, *command, env={"BUG": bug, "OUT": str(bare), "CUDA_VISIBLE_DEVICES": ""}).returncode == 0
-    entries = verify(tmp_path, "--", *command, env={"BUG": bug, "OUT": str(probed)})
-    assert verdicts(entries) == {**dict.fromkeys(SWITCHED, verdict), "unreached.py": "inconclusive"}, entries
-    for name in SWITCHED:
-        without, under = ({**torch.load(folder / f"{name}.pt"), "seconds": 0} for folder in (bare, probed))
-        torch.testing.assert_close(under, without, rtol=0, atol=0)
+
+def is_quick(case):
+    """Frameworks and new ranks take seconds to import, for each program."""
+    source = "".join(file.read_text() for file in case.rglob("*.py"))
+    return not re.search("ightning|ccelerat|fastai|transformers|distributed", source)
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_no_probe_confirms_a_corrected_twin(device):
+def test_no_probe_confirms_a_corrected_twin(tmp_path, monkeypatch, device):
+    """One for each rule, and those that a probe once got wrong. The benchmark runs all of them."""
     spec = importlib.util.spec_from_file_location("twins", ROOT / "benchmarks" / "corrected_twins.py")
     twins = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(twins)
-    # The benchmark runs all of them. Frameworks take seconds to import, for each program.
-    cases = [bad.parent for bad in sorted(FIXTURES.glob("cases/*/*/bad"))]
-    plain = [
-        case for case in cases if not any(w in (case / "bad/main.py").read_text() for w in ("ightning", "ccelerat"))
-    ]
-    findings = [finding for case in plain for finding in twins.findings_for_twin(case / "bad", case / "good")]
-    files = [file for case in plain for file in (case / "good").rglob("*.py")]
-    verified = verify_findings(findings, files, [device], (), 60)
+    quick = [bad.parent for bad in sorted(FIXTURES.glob("cases/*/*/bad")) if is_quick(bad)]
+    cases = {*{case.parent: case for case in quick}.values(), *(FIXTURES / "cases" / name for name in ONCE_CONFIRMED)}
+    findings = [finding for case in sorted(cases) for finding in twins.findings_for_twin(case / "bad", case / "good")]
+    files = [file for case in sorted(cases) for file in (case / "good").rglob("*.py")]
+    monkeypatch.chdir(tmp_path)
+    with warm():
+        verified = verify_findings(findings, files, [device], (), 60)
     assert [f.label.path for f in verified if f.verification[0].verdict in ("confirmed", "conditional")] == []
-    assert len({f.code for f in verified if f.verification[0].verdict == "refuted"}) == len(SWITCHED)
+    assert sum(f.verification[0].verdict == "refuted" for f in verified) > 0.75 * len(cases)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -67,8 +80,8 @@ def test_what_depends_on_the_device(tmp_path, device):
         "region_if_cuda.py": region.replace("cache_enabled=BUG", "enabled=torch.cuda.is_available()"),
         "moved.py": moved,
     }
-    write(tmp_path, programs)
-    entries = verify(tmp_path, device=device, env={"BUG": "1"})
+    write(tmp_path, with_variables(programs, BUG=1))
+    entries = verify(tmp_path, device=device)
     assert verdicts(entries) == {
         "to_cpu.py": "confirmed" if device == "cpu" else "refuted",
         "cuda_region.py": "confirmed",

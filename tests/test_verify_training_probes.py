@@ -4,25 +4,19 @@ import re
 import sys
 
 import pytest
-import torch
-from drivers import run, write
+from drivers import write
 from switched_training import SWITCHED_TRAINING
-from verifying import DEVICES, verify
+from verifying import DEVICES, assert_same_results, run_bare, saving, verify, with_variables
 
 RULES = "TL202,TL203,TL204,TL205,TL206,TL303,TL304,TL305,TL306,TL307,TL308,TL309,TL402,TL403"
 #: `check` flags it and nothing runs it, so a run goes on to its end.
 UNREACHED = SWITCHED_TRAINING["tl303.py"]
-#: Runs every script once for each setting of BUG. Like a test runner, it catches what they raise.
-RUN_ALL = f"""\
-import os, runpy, sys
-for bug in sys.argv[2:]:
-    os.environ.update(BUG=bug, OUT=os.path.join(sys.argv[1], bug))
-    os.makedirs(os.environ["OUT"])
-    for name in {list(SWITCHED_TRAINING)}:
-        try:
-            runpy.run_path(name, run_name="__main__")
-        except (RuntimeError, ValueError):
-            pass
+#: Like a test runner, it catches what the scripts raise.
+RUN_ALL = """\
+import contextlib, runpy, sys
+for name in sys.argv[1:]:
+    with contextlib.suppress(RuntimeError, ValueError):
+        runpy.run_path(name, run_name="__main__")
 """
 RAISING = {"tl202.py", "tl205.py", "tl206_refused.py", "tl403_no_update.py"}
 NO_CALLER = """\
@@ -70,48 +64,38 @@ EVIDENCE = {
 }
 
 
-@pytest.fixture(scope="module", params=DEVICES)
+@pytest.fixture(params=DEVICES)
 def device(request):
     return request.param
-
-
-@pytest.fixture(scope="module")
-def runs(device, tmp_path_factory):
-    """With the bugs on and off: the verdicts, and the folders of the results without and under the probes."""
-    folder = tmp_path_factory.mktemp("switched")
-    write(folder, {**SWITCHED_TRAINING, "unreached.py": UNREACHED})
-    command, env = [sys.executable, "-c", RUN_ALL], {"DEVICE": device}
-    bare, probed = tmp_path_factory.mktemp("bare"), tmp_path_factory.mktemp("probed")
-    assert run(folder, *command, bare, "1", "0", env=env).returncode == 0
-    arguments = ["--select", RULES, "--", *command, probed]
-    return {bug: (verify(folder, *arguments, bug, device=device, env=env), bare / bug, probed / bug) for bug in "10"}
 
 
 def test_each_rule_has_a_script():
     assert {name[:5].upper() for name in SWITCHED_TRAINING} == set(RULES.split(","))
 
 
-@pytest.mark.parametrize("name", SWITCHED_TRAINING)
-def test_the_verdict_follows_a_switch_that_only_a_run_can_see(runs, name):
-    on, off = runs["1"][0][name], runs["0"][0][name]
-    assert (on["verdict"], off["verdict"]) == ("confirmed", "refuted"), (on, off)
-    assert re.search(EVIDENCE[name], on["evidence"]), on
-
-
-@pytest.mark.parametrize("bug", ["1", "0"])
-def test_seeded_scripts_end_with_the_same_weights_under_the_probes(runs, bug):
-    entries, bare, probed = runs[bug]
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("bug", "verdict"), [(1, "confirmed"), (0, "refuted")])
+def test_the_verdict_follows_a_switch_and_the_weights_stay_the_same(tmp_path, device, bug, verdict):
+    """One command runs all the scripts."""
+    out = tmp_path / "out"
+    programs = with_variables(SWITCHED_TRAINING, BUG=bug, DEVICE=device, OUT=out)
+    write(tmp_path, {**programs, "unreached.py": UNREACHED})
+    with saving(out) as probed:
+        entries = verify(tmp_path, "--select", RULES, "--", sys.executable, "-c", RUN_ALL, *programs, device=device)
+    for name in programs:
+        assert entries[name]["verdict"] == verdict, (name, entries[name])
+        assert not bug or re.search(EVIDENCE[name], entries[name]["evidence"]), (name, entries[name])
     assert entries["unreached.py"]["verdict"] == "inconclusive"
-    finished = {f"{name}.pt" for name in SWITCHED_TRAINING if bug == "0" or name not in RAISING}
-    assert {file.name for file in bare.iterdir()} == {file.name for file in probed.iterdir()} == finished
-    for name in finished:
-        without, under = ({**torch.load(folder / name), "seconds": 0} for folder in (bare, probed))
-        torch.testing.assert_close(under, without, rtol=0, atol=0, equal_nan=True)
+
+    if device == "cpu":
+        with saving(out) as bare:
+            run_bare(tmp_path, programs, may_raise=(RuntimeError, ValueError))
+        assert_same_results(bare, probed, len(programs) - bug * len(RAISING))
 
 
-@pytest.fixture(scope="module")
-def run_alone(device, tmp_path_factory):
-    """The verdicts on programs that each need a process of their own."""
+@pytest.fixture
+def run_alone(device, tmp_path):
+    """Gives the verdict on one of the programs that need a process of their own."""
     scaled = SWITCHED_TRAINING["tl402.py"]
     best = '"cuda" if torch.cuda.is_available() else "cpu"'
     moved = SWITCHED_TRAINING["tl206.py"].replace("ones(WIDTH)", 'ones(WIDTH, device="cpu")')
@@ -124,9 +108,12 @@ def run_alone(device, tmp_path_factory):
         "zipped.py": ZIPPED,
         "refused_clip.py": SWITCHED_TRAINING["tl308.py"].replace("clip_grad_norm_", "clip_grad_value_"),
     }
-    folder = tmp_path_factory.mktemp("alone")
-    write(folder, programs)
-    return verify(folder, "--select", RULES, "--ignore", "TL403", device=device, env={"BUG": "1", "DEVICE": device})
+
+    def verdict(name):
+        write(tmp_path, with_variables({name: programs[name]}, BUG=1, DEVICE=device))
+        return verify(tmp_path, "--select", RULES, "--ignore", "TL403", device=device)[name]
+
+    return verdict
 
 
 @pytest.mark.parametrize(
@@ -134,28 +121,28 @@ def run_alone(device, tmp_path_factory):
     [("scaler_if_cuda.py", "switched off without CUDA"), ("moved.py", "nothing to move on the CPU")],
 )
 def test_the_cpu_never_refutes_what_needs_cuda(run_alone, device, name, reason):
-    entry = run_alone[name]
+    entry = run_alone(name)
     assert entry["verdict"] == ("inconclusive" if device == "cpu" else "confirmed"), entry
     assert (reason in entry["evidence"]) == (device == "cpu")
 
 
 def test_a_scaler_for_cuda_has_a_listed_stand_in_on_the_cpu(run_alone, device):
-    entry = run_alone["default_scaler.py"]
+    entry = run_alone("default_scaler.py")
     assert entry["verdict"] == "confirmed", entry
     assert ("a `GradScaler` for CUDA runs on the CPU" in entry["stand_ins"]) == (device == "cpu")
 
 
 def test_a_snippet_is_given_a_scaler_that_scales(run_alone):
-    entry = run_alone["no_caller.py"]
+    entry = run_alone("no_caller.py")
     assert (entry["verdict"], entry["mode"]) == ("confirmed", "snippet"), entry
     assert "divided them by 65536" in entry["evidence"]
     assert "`scaler`: a gradient scaler that is switched on" in entry["stand_ins"]
 
 
 def test_a_clip_that_raises_for_want_of_gradients_is_confirmed(run_alone):
-    assert "a gradient in none of its 4 parameters, and raised" in run_alone["refused_clip.py"]["evidence"]
+    assert "a gradient in none of its 4 parameters, and raised" in run_alone("refused_clip.py")["evidence"]
 
 
 @pytest.mark.parametrize("name", ["never_unscaled.py", "zipped.py"])
 def test_a_fault_that_a_probe_cannot_see_is_not_refuted(run_alone, name):
-    assert run_alone[name]["verdict"] == "inconclusive", run_alone[name]
+    assert run_alone(name)["verdict"] == "inconclusive"
