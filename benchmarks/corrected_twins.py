@@ -10,7 +10,9 @@ from __future__ import annotations
 
 import ast
 import difflib
+import os
 import sys
+import tempfile
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -71,8 +73,11 @@ def main() -> int:
     cases = [bad.parent for bad in sorted(Path(sys.argv[1]).resolve().rglob("bad"))]
     findings = [finding for case in cases for finding in findings_for_twin(case / "bad", case / "good")]
     files = [file for case in cases for file in sorted((case / "good").rglob("*.py"))]
+    with tempfile.TemporaryDirectory() as empty:
+        os.chdir(empty)  # a working directory above the cases would be copied for each run
+        verified = verify_findings(findings, files, ["cpu"], (), 60)
     verdicts: Counter[str] = Counter()
-    for finding in verify_findings(findings, files, ["cpu"], (), 60):
+    for finding in verified:
         (entry,) = finding.verification
         verdicts[entry.verdict] += 1
         print(f"{entry.verdict:13}{finding.label.path.parents[1].name}: {entry.evidence}")

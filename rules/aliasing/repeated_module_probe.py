@@ -12,6 +12,11 @@ from ..program_probe import Watched, counted, kind
 SHOWN_SLOTS = 4
 
 
+def _slots(container: nn.Module, names: list[str]) -> str:
+    shown = ", ".join(names[:SHOWN_SLOTS]) + (", ..." if names[SHOWN_SLOTS:] else "")
+    return f"{len(names)} slots of the {kind(container)} ({shown})"
+
+
 class RepeatedModuleProbe(Probe):
     def start(self) -> None:
         self._containers: Watched[nn.Module] = Watched()
@@ -42,6 +47,7 @@ class RepeatedModuleProbe(Probe):
     def _look(self, container: nn.Module, is_complete: bool) -> None:
         if not self._repeated:
             return
+        self._look_at_parameters(container)
         slots: dict[int, list[str]] = {}
         for name, layer in container._modules.items():
             if layer is not None and next(layer.parameters(), None) is not None:
@@ -51,10 +57,17 @@ class RepeatedModuleProbe(Probe):
         for names, layer in shared:
             # The container may also tie another layer on purpose.
             if layer is not None and (not flagged or layer in self._layers):
-                shown = ", ".join(names[:SHOWN_SLOTS]) + (", ..." if names[SHOWN_SLOTS:] else "")
                 self.confirm(
-                    f"{len(names)} slots of the {kind(container)} ({shown}) hold the same {kind(layer)}, "
+                    f"{_slots(container, names)} hold the same {kind(layer)}, "
                     f"so they have {counted(len(list(layer.parameters())), 'parameter')} between them"
                 )
         if is_complete and not shared and len(slots) > 1:
             self.refute(f"the {len(slots)} layers with weights in the {kind(container)} are separate objects")
+
+    def _look_at_parameters(self, container: nn.Module) -> None:
+        if isinstance(container, nn.ParameterList | nn.ParameterDict):
+            slots: dict[int, list[str]] = {}
+            for name, parameter in container.named_parameters(remove_duplicate=False):
+                slots.setdefault(id(parameter), []).append(name)
+            if shared := [names for names in slots.values() if len(names) > 1]:
+                self.confirm(f"{_slots(container, shared[0])} hold the same parameter")

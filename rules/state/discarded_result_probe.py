@@ -14,6 +14,7 @@ from torchlint.probes import Probe, Spot, difference, overlap
 from ..program_probe import kind, tensor_of, when_dropped
 
 PROPERTIES = ("device", "dtype", "shape", "requires_grad")
+IN_PLACE_ON_A_RESULT = re.compile(r"\)\s*\.\w+_\(")
 
 
 def _first(value: object) -> object:
@@ -65,6 +66,8 @@ class DiscardedResultProbe(Probe):
             self.doubt(f"`{spot.text}` has nothing to move while everything is on the CPU")
         elif overlap(kept, new):
             self.refute(f"`{spot.text}` gave the tensor itself, so nothing was lost")
+            if IN_PLACE_ON_A_RESULT.search(spot.text):
+                when_dropped(new.untyped_storage(), partial(self._note_freed, spot))
         else:
             self.doubt(f"`{spot.text}` gave a new tensor, but with the same values")
 
@@ -80,6 +83,11 @@ class DiscardedResultProbe(Probe):
             return f"in which a value went {change}"
         is_the_point = re.search(r"\.(clone|contiguous)\(", spot.text) and not overlap(kept, result)
         return "with memory of its own" if is_the_point else None
+
+    def _note_freed(self, spot: Spot) -> None:
+        """In `x.mul(a).add_(b)`, the tensor itself is a temporary, and its memory goes with the statement."""
+        if self.running("discard") is spot:
+            self.confirm(f"`{spot.text}` wrote into a temporary tensor, which was freed at once")
 
     def _await_drop(self, result: object, evidence: str, assuming: str | None) -> None:
         self._result = when_dropped(result, partial(self.confirm, evidence, assuming))

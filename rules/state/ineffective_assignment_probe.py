@@ -113,9 +113,12 @@ class IneffectiveAssignmentProbe(Probe):
         elif spot.role != "target":
             self._current = _Write(spot, holder, key, _read(holder, key))
 
-    def after(self, spot: Spot, value: object) -> None:
+    def stored(self, spot: Spot, value: object, replaces: bool) -> None:
+        # Not in `after`: a direct call also lets go of the bound method, before the function runs.
         if spot.role == "uncalled method":
             self._follow_method(spot, value)
+
+    def after(self, spot: Spot, value: object) -> None:
         write = self._current
         if write is None or write.spot is not spot:
             return
