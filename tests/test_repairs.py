@@ -89,6 +89,9 @@ CASES = {
     "TL506 helper": "def drop(x):\n    return F.dropout(x, 0.1)\n" + FORWARD + "        return drop(x)\n",
     "TL507 weight": "net[0].weight.data.«clamp|clamp_»(-1, 1)\n",
     "TL507 function": "x = torch.ones(3)\n«|x = »F.normalize(x, dim=0)\nprint(x)\n",
+    "TL507 chain": "@torch.no_grad()\ndef f(state, g):\n    m = state['m']\n"
+    "    m.«mul|mul_»(0.9).add_(g)\n    print(m.detach())\nf({'m': torch.ones(3)}, torch.ones(3))\n",
+    "TL507 chain in a graph": "h = torch.tanh(net(x))\nh.mul(0.9).add_(1)\nprint(h)\n",
     "TL507 global": "x = torch.ones(3)\ndef f():\n    x.clamp(0, 1)\n    print(x)\nf()\n",
     "TL508 uncalled": "net.eval«|()»\n",
     "TL508 rate": '«opt.lr|for group in opt.param_groups:\n    group["lr"]» = 0.5\n',

@@ -9,6 +9,7 @@ from torchlint.api import (
     Obj,
     Store,
     View,
+    grad_enabled,
     is_detached,
     is_sure_tensor,
     is_weight,
@@ -41,6 +42,8 @@ def keep_result(discard: Discard, tensor: Obj) -> Fix | None:
     *_, file = call.around()
     if not is_sure_tensor(tensor) and "torch" not in file.text:
         return None  # a widget has a `detach` too
+    if (call.name or "").endswith("_"):
+        return _start_in_place(discard, call, tensor)
     if is_weight(tensor):  # rebinding would put a plain tensor in the parameter's place
         method = function.part("attr")
         if method is None or imported_name(call) or call.name not in WITH_AN_INPLACE_FORM or not is_detached(tensor):
@@ -56,6 +59,18 @@ def keep_result(discard: Discard, tensor: Obj) -> Fix | None:
     if source.kind == "Subscript" or (source.kind == "Attribute" and not tensor.holders and tensor.owner is None):
         return None  # the container may be a tuple
     return Fix(f"assign the result to `{source.text}`", replace(call, f"{source.text} = ", call))
+
+
+def _start_in_place(discard: Discard, call: Code, tensor: Obj) -> Fix | None:
+    """`x.mul(a).add_(b)` is meant to reach whatever holds `x`, which an assignment would not."""
+    first = call.receiver
+    if first is None or first.kind != "Call" or first.name not in WITH_AN_INPLACE_FORM or imported_name(first):
+        return None
+    function = first.part("func")
+    method = function and function.part("attr")
+    if method is None or not is_plain(first.receiver) or (grad_enabled(discard) and not is_detached(tensor)):
+        return None
+    return Fix(f"use `{first.name}_`", replace(method, f"{first.name}_"))
 
 
 def make_effective(write: Event, target: Located, form: str) -> Fix | None:
