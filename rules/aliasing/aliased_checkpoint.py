@@ -129,7 +129,7 @@ def _kept_models(trace: Trace) -> Iterator[Report]:
         change = next(trace.storage.overwrites(module, guard, store.time, until), None) if until else None
         if change is not None and (change.evidence == "seen" or _is_model(trace, module)):
             read = _first_use(trace, store, change)
-            if read is not None or store.into == "attribute":
+            if read is not None or (store.into == "attribute" and store.frame.name != "__init__"):
                 yield _model_report(store, change, read)
 
 

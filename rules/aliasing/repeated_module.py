@@ -7,6 +7,7 @@ from torchlint.api import (
     Count,
     Dict,
     Event,
+    Gap,
     Note,
     Obj,
     Operation,
@@ -90,7 +91,8 @@ def _is_alone(trace: Trace, repetition: Event) -> bool:
     built = (
         event for event in trace.of(Operation) if tables.MODULE in event.result.roles and event.name in tables.LAYERS
     )
-    return not trace.has_caller and not any(event.frame is repetition.frame for event in built)
+    is_in_sight = not trace.between(Gap, repetition.time)  # a method's trace has little of its constructor
+    return is_in_sight and not trace.has_caller and not any(event.frame is repetition.frame for event in built)
 
 
 def _is_container(holder: Obj) -> bool:

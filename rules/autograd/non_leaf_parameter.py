@@ -15,12 +15,14 @@ from torchlint.api import (
     Rule,
     Store,
     Trace,
+    Value,
     View,
     candidates,
     constant,
     grad_enabled,
     is_differentiable,
     itself,
+    only,
     subject,
     tables,
     text,
@@ -110,7 +112,8 @@ def _derivation(trace: Trace, tensor: Obj, depth: int = 4) -> _Derivation | None
 
     for source in [tensor.base] if isinstance(tensor, View) else candidates(origin.operands):
         if _needed_gradient(trace, source, origin):
-            return None if changes is False else _Derivation(source, origin, bool(changes))
+            stays = changes is False or _is_there_already(source, origin)
+            return None if stays else _Derivation(source, origin, bool(changes))
         if (earlier := _derivation(trace, source, depth - 1)) is not None:
             return earlier if earlier.is_sure or not changes else _Derivation(earlier.leaf, origin, True)
         if (
@@ -131,6 +134,22 @@ def _changes(operation: Computation | None) -> bool | None:
         where = [constant(value) for value in operation.arguments.without_first().values()]
         return True if any(str(device).startswith("cuda") for device in where) else False if where == ["cpu"] else None
     return True
+
+
+def _is_there_already(leaf: Obj, move: Computation) -> bool:
+    """Whether the leaf, or the data that it was made from, was put where `move` sends it."""
+    wanted = [*map(_place, move.arguments.without_first().values())] if move.name == "to" else []
+    made, steps = leaf.origin, []
+    while made is not None and made.name in ("Parameter", "Variable", "to", "requires_grad_", "float"):
+        steps += made.arguments.without_first().values() if made.name == "to" else []
+        source = made.result.base if isinstance(made.result, View) else only(made.arguments.get(0, "data"))
+        made = source.origin if isinstance(source, Obj) else None
+    steps += [made.arguments.keywords["device"]] if made is not None and "device" in made.arguments.keywords else []
+    return len(wanted) == 1 and wanted[0] in map(_place, steps[:1])
+
+
+def _place(device: Value) -> object:
+    return constant(device) or only(device)
 
 
 def _needed_gradient(trace: Trace, tensor: Obj, use: Computation) -> bool:

@@ -114,8 +114,11 @@ class RetainedGraph(Rule):
     def check(self, trace: Trace) -> Iterator[Report]:
         if not trace.of(Backward) and not trace.of(SetMode):
             return
+        sums: set[object] = set()  # one that a helper returns is stored again by its caller
         for store in trace.of(Store):
-            if store.loop is not None and store.contents and (report := _retention(trace, store)) is not None:
+            made = {value.node for value in candidates([store.value])} if store.loop and store.contents else set()
+            if made - sums and (report := _retention(trace, store)) is not None:
+                sums.update(made if store.into == "variable" else ())
                 yield report
         for write in trace.of(Write):
             if write.name == "add_" and is_call(write) and (report := _sum_in_place(trace, write)) is not None:
@@ -160,8 +163,16 @@ def _retention(trace: Trace, store: Store) -> Report | None:
 def _is_emptied(trace: Trace, store: Store, current: Pass) -> bool:
     """Whether the container is cleared, trimmed or replaced within the pass."""
     removals: list[Event] = [event for event in trace.of(Remove) if event.holder is store.holder]
-    removals += [other for other in trace.of(Store) if store.holder in {*candidates([other.previous])}]
+    removals += trace.shared(_replacements).get(store.holder, [])
     return any(pass_of(event, current.loop) is not None for event in removals)
+
+
+def _replacements(trace: Trace) -> dict[Obj | None, list[Store]]:
+    found: dict[Obj | None, list[Store]] = {}
+    for store in trace.of(Store):
+        for previous in candidates([store.previous]) if store.previous and store.loop else ():
+            found.setdefault(previous, []).append(store)
+    return found
 
 
 def _collects(store: Store, current: Pass) -> bool:
@@ -295,7 +306,11 @@ def _idle_graph(trace: Trace, tensor: Obj, guard: Guard, current: Pass) -> Note 
     history = dict(_sure_history(tensor, guard, current.loop.time))
     for obj, when in history.items():
         forward = obj.origin
-        if not isinstance(forward, Forward) or forward.module in current.members():
+        if (
+            not isinstance(forward, Forward)
+            or forward.module in current.members()
+            or forward in trace.training.forwards
+        ):
             continue
         is_evaluation = trace.switches.evaluating(forward.module, forward) or trace.between(Step, 0, forward.time)
         if not is_evaluation or sources(forward.operands).isdisjoint(current.members()):

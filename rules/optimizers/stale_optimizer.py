@@ -22,11 +22,13 @@ from torchlint.api import (
     has_weights,
     is_built_here,
     is_weight,
+    layers_in,
     listed,
     objects,
     root,
     site,
     subject,
+    tables,
     text,
 )
 
@@ -124,6 +126,8 @@ def _replaced_layers(trace: Trace, build: BuildOptimizer, uses: list[Use], step:
             continue
         for when, layer in objects(store.value, store.guard & step.guard & build.guard):
             if layer.time < build.time or not is_built_here(layer) or not has_weights(layer) or not layer.holders:
+                continue
+            if layer.kind in tables.WRAPPERS and any(inner.time < build.time for inner in layers_in(layer)):
                 continue
             is_used = any(
                 use.event.time > store.time and trace.containment.may_overlap(layer, use.weights) for use in uses

@@ -97,9 +97,7 @@ class Attributes:
     def release(self, holder: Obj, value: Value | None) -> None:
         m = self.m
         for _, obj in objects(value, m.guard):
-            held = [when for other, _, when in obj.holders if other is holder]
-            if not held or any(when & m.guard for when in held):  # the other arm of a branch replaces nothing
-                m.set(obj, "released", (*obj.released[-7:], (holder, m.time)))
+            m.set(obj, "released", (*obj.released[-7:], (holder, m.time, m.guard)))
 
     def hold(self, holder: Obj, value: Value) -> None:
         m = self.m

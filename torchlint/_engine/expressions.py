@@ -17,6 +17,7 @@ from torchlint._engine.values import (
     Dict,
     Function,
     Item,
+    Obj,
     Scope,
     Seq,
     Test,
@@ -97,6 +98,9 @@ class Expressions:
             folded = self._fold(name, operands)
             if folded is not None:
                 return folded
+        instance, method = only(left), f"__{name.rstrip('_')}__"
+        if isinstance(instance, Obj) and instance.cls and name != "format" and instance.cls.lookup(method):
+            return self.m.calls.method(left, method, Arguments(operands[1:]), node)
         if name in ("add", "mul", "or_"):
             joined = self.m.containers.combine(name, left, right, node)
             if joined is not None:

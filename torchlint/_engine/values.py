@@ -77,8 +77,8 @@ class Obj(Value):
         self.key: Value | None = None
         #: The objects that it was assigned to as an attribute, since when, and on which paths.
         self.holders: tuple[tuple[Obj, int, Guard], ...] = ()
-        #: The objects that have since replaced it with another, and when.
-        self.released: tuple[tuple[Obj, int], ...] = ()
+        #: The objects that have since replaced it with another, when, and on which paths.
+        self.released: tuple[tuple[Obj, int, Guard], ...] = ()
         #: What its use has shown it to be, such as "module" or "optimizer".
         self.roles: frozenset[str] = frozenset()
 

@@ -43,7 +43,12 @@ class Containment:
                 current = pending.pop()
                 links = [*current.holders, *([(current.owner, -FOREVER, ALWAYS)] if current.owner else [])]
                 for holder, since, guard in links:
-                    if since > time or any(h is holder and since < end <= time for h, end in current.released):
+                    if since > time:
+                        continue
+                    for other, end, when in current.released:
+                        if other is holder and since < end <= time:
+                            guard -= when
+                    if guard is NEVER:
                         continue
                     known = found.get(holder, NEVER)
                     grown = known | (found[current] & guard)

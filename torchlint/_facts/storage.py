@@ -18,7 +18,7 @@ from torchlint._facts.training import Training
 from torchlint._models import tables
 from torchlint._models.events import Backward, Forward, Move, Rebind, Step, Write, ZeroGrad
 from torchlint._models.tables import BUFFER, GRADIENT, UNSEEN
-from torchlint._models.tensors import Tensors, View, is_weight, root, views
+from torchlint._models.tensors import HANDLES, Tensors, View, is_weight, root, views
 
 MAX_HIDDEN_WRITES = 4
 
@@ -120,12 +120,13 @@ class Storage:
 
         With `hidden`, they are followed by the places where code that is out of sight may write.
         """
+        taken = min((view.time for view in views(alias) if view.operation not in HANDLES), default=after)
         changes = (change for change in self.changes(alias, guard) if after < change.event.time < before)
         for change in itertools.chain(changes, self._hidden_writes(root(alias), after, before) if hidden else ()):
             event, when = change.event, change.guard & guard
             touched = objects((event.target, *event.operands)) if isinstance(event, Write) else ()
             if when and not any(view is alias for _, tensor in touched for view in views(tensor)):
-                when -= self.rebound(alias, after, event.time)
+                when -= self.rebound(alias, min(taken, after), event.time)
                 if self._timeline.possible(when):
                     yield change._replace(guard=when)
 

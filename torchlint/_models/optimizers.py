@@ -24,6 +24,7 @@ from torchlint._engine.values import (
     Partial,
     Seq,
     Value,
+    candidates,
     constant,
     objects,
     only,
@@ -212,6 +213,8 @@ class Optimizers:
             return stepped
         if not self._is_optimizer(obj) and (given or obj.cls or MODULE in obj.roles or not self._follows_backward()):
             return None
+        if any(SCALER in other.roles for other in candidates(arguments.values())):
+            m.calls.unknown("step", arguments, node, None, obj)  # a wrapper, which drives the scaler itself
         result: Value = NONE
         for _ in range(2 if obj.kind == "torch.optim.LBFGS" and first is not None else 1):  # it searches as it goes
             for when, closure in options(first, m.guard):
