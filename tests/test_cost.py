@@ -12,8 +12,8 @@ from torchlint.api import Discard, Note, Report, Rule
 
 
 def steps(path, text):
-    project = Project()
-    machine = Machine(project, project.module(path, text), TorchLibrary)
+    project = Project(contents={path: text})
+    machine = Machine(project, project.module(path), TorchLibrary)
     roots = Roots(machine, lambda run: None)
     roots.run()
     assert roots.abandoned == 0
@@ -59,7 +59,7 @@ def test_plain_methods_run_only_for_rules_that_want_them(tmp_path):
             return [Report(Note(event, ""), "dropped", "") for event in trace.of(Discard)]
 
     class Hurried(AnyDiscard):
-        code, name, plain_methods = "ACME2", "hurried", False
+        code, name, scope = "ACME2", "hurried", "training"
 
     (tmp_path / "main.py").write_text(
         "class A:\n    def plain(self, x):\n        x.abs()\n\n    def loop(self, xs):\n        for x in xs: x.abs()\n"

@@ -12,6 +12,7 @@ from torchlint._errors import UsageError
 from torchlint._input_rules import UnreadableSource
 from torchlint._output.plain import display_path, headline, in_cell, printable, printable_lines
 from torchlint._paths import absolute, is_folder
+from torchlint._request import Options
 from torchlint._settings.settings import Resolver
 
 
@@ -23,6 +24,14 @@ def _resolver(also_on: tuple[str, ...]) -> Resolver:
 def _resolver_for(options: Namespace) -> Resolver:
     """A rule that is off by default runs once flake8's options name it."""
     return _resolver((*(options.select or ()), *(options.extend_select or ())))
+
+
+def _checker(options: Namespace) -> Checker:
+    """One for each run of flake8, so that a helper is parsed once for all its importers."""
+    if not hasattr(options, "torchlint_checker"):
+        options.torchlint_checker = Checker(_resolver_for(options), Options(noqa=not options.disable_noqa))
+    checker: Checker = options.torchlint_checker
+    return checker
 
 
 class Plugin:
@@ -46,9 +55,9 @@ class Plugin:
 
     def run(self) -> Iterator[tuple[int, int, str, type]]:
         """An exception would end flake8's whole run, so each failure becomes a finding in its file."""
-        checker = Checker(_resolver_for(self._options), noqa=not self._options.disable_noqa)
+        is_stdin = "-" in self._options.filenames and self._path == absolute(self._options.stdin_display_name)
         try:
-            outcome = checker.check([self._path], {self._path: self._text})
+            outcome = _checker(self._options).check([self._path], {self._path: self._text} if is_stdin else None)
         except UsageError as error:
             yield self._unchecked(str(error))
             return

@@ -6,7 +6,7 @@ from torchlint._rule import Rule
 
 
 class InputRule(Rule):
-    plain_methods = False
+    """Its `check` is never called."""
 
 
 class UnreadableSource(InputRule):

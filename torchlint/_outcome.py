@@ -42,7 +42,7 @@ class Outcome:
     failures: list[Failure] = field(default_factory=list)
     efforts: dict[Path, Effort] = field(default_factory=dict)
     accepted: dict[Path, Accepted] = field(default_factory=dict)
-    #: The files that some import led to.
+    #: The files that some import led to. They are listed only for fixing.
     imported: set[Path] = field(default_factory=set)
 
     @property

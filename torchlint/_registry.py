@@ -15,10 +15,9 @@ from torchlint._input_rules import LimitExceeded, UnreadableSource
 from torchlint._paths import relative
 from torchlint._rule import Rule
 
-__all__ = ["UsageError", "apply_selectors", "check_selectors", "find_rule", "load_rules", "matches"]
-
 ENTRY_POINT_GROUP = "torchlint.rules"
 PACK, LOCAL_FILE = "the rule pack", "the rule file"
+SCOPES = ("everything", "torch", "training")
 CODE = re.compile(r"[A-Z]+[0-9]+")
 NAME = re.compile(r"[a-z][a-z0-9]*(?:-[a-z0-9]+)*")
 #: Tests and probes import pytest and torch, which `check` must do without.
@@ -46,9 +45,13 @@ def load_rules(local_folders: Iterable[Path] = ()) -> list[Rule]:
     return sorted(rules, key=lambda rule: rule.code)
 
 
+def installed_packs() -> list[EntryPoint]:
+    """Ours comes first, so that a clash is laid at the other's door."""
+    return sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda pack: (pack.name != "torchlint", pack.name))
+
+
 def _sources(local_folders: Iterable[Path]) -> Iterator[tuple[str, str, Callable[[], Iterable[object]]]]:
-    # Ours come first, so that a clash is laid at the other's door.
-    for pack in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda pack: (pack.name != "torchlint", pack.name)):
+    for pack in installed_packs():
         yield PACK, pack.name, partial(_in_pack, pack)
     for folder in local_folders:
         files = [f for f in sorted(folder.glob("*.py")) if f.stem == "__init__" or not NOT_RULES.fullmatch(f.stem)]
@@ -89,6 +92,10 @@ def _instance(rule: object) -> Rule:
         raise ValueError(f"`{rule.__name__}` needs a `code` like `ABC123`")
     if not isinstance(name := getattr(rule, "name", None), str) or not NAME.fullmatch(name):
         raise ValueError(f"`{rule.__name__}` needs a `name` like `aliased-snapshot`")
+    if rule.scope not in SCOPES:
+        raise ValueError(f"the `scope` of `{rule.__name__}` must be one of {', '.join(SCOPES)}")
+    if not isinstance(rule.needs, tuple) or not all(isinstance(kind, type) for kind in rule.needs):
+        raise ValueError(f"the `needs` of `{rule.__name__}` must be a tuple of event types")
     return rule()
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from torchlint._finding import Confidence, Fix
 
 if TYPE_CHECKING:
+    from torchlint._engine.events import Event
     from torchlint._facts.places import Located
     from torchlint._facts.trace import Trace
 
@@ -43,8 +44,10 @@ class Rule:
     name: ClassVar[str]
     #: A rule that is off by default runs only when it is selected.
     default: ClassVar[bool] = True
-    #: Set to False to save time if the rule needs a loop, something kept on `self`, or weights or training in sight.
-    plain_methods: ClassVar[bool] = True
+    #: The code that it can report in. What lies outside every rule's scope is not interpreted.
+    scope: ClassVar[Literal["everything", "torch", "training"]] = "everything"
+    #: It is given only the traces that have an event of each of these types.
+    needs: ClassVar[tuple[type[Event], ...]] = ()
     #: The `Probe` that `verify` runs, as "module:Class". A leading dot starts from the rule's own package.
     probe: ClassVar[str | None] = None
 

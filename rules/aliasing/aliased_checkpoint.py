@@ -83,7 +83,7 @@ class AliasedCheckpoint(Rule):
     code = "TL102"
     name = "aliased-checkpoint"
     probe = ".kept_value_probe:KeptValueProbe"
-    plain_methods = False
+    scope = "training"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         yield from (

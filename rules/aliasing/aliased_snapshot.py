@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from torchlint.api import Gap, Note, Report, Rule, Trace, is_detached, root, subject, tables, text, views
+from torchlint.api import Gap, Note, Report, Rule, Store, Trace, is_detached, root, subject, tables, text, views
 
 from ..repairs.copies import copy_kept_value
 from ..wording import assumption, device_caveat, qualified, weights_name
@@ -58,7 +58,8 @@ class AliasedSnapshot(Rule):
     code = "TL101"
     name = "aliased-snapshot"
     probe = ".kept_value_probe:KeptValueProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (Store,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for stale in trace.shared(stale_aliases):

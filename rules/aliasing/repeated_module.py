@@ -62,6 +62,7 @@ class RepeatedModule(Rule):
     code = "TL104"
     name = "repeated-module"
     probe = ".repeated_module_probe:RepeatedModuleProbe"
+    scope = "torch"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for repetition, layer in _repetitions(trace):

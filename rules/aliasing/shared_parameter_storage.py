@@ -83,7 +83,7 @@ class SharedParameterStorage(Rule):
     code = "TL103"
     name = "shared-parameter-storage"
     probe = ".shared_storage_probe:SharedStorageProbe"
-    plain_methods = False
+    scope = "training"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         # Sharing buffers is a usual way to keep an averaged model's statistics current.

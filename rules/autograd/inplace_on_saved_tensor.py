@@ -85,6 +85,7 @@ class InplaceOnSavedTensor(Rule):
     code = "TL202"
     name = "inplace-on-saved-tensor"
     probe = ".inplace_on_saved_tensor_probe:InplaceOnSavedTensorProbe"
+    scope = "torch"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         overwrites = _overwrites(trace)

@@ -93,7 +93,7 @@ class MutationBeforeBackward(Rule):
     code = "TL201"
     name = "mutation-before-backward"
     probe = ".saved_weight_probe:SavedWeightProbe"
-    plain_methods = False
+    scope = "training"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         if not any(map(trace.of, WRITERS)):

@@ -69,6 +69,7 @@ class NonLeafParameter(Rule):
     code = "TL206"
     name = "non-leaf-parameter"
     probe = ".non_leaf_parameter_probe:NonLeafParameterProbe"
+    scope = "torch"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for store in trace.of(Store):

@@ -109,7 +109,8 @@ class RetainedGraph(Rule):
     code = "TL204"
     name = "retained-graph"
     probe = ".retained_graph_probe:RetainedGraphProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (Store,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         if not trace.of(Backward) and not trace.of(SetMode):

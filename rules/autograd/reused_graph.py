@@ -63,7 +63,8 @@ class ReusedGraph(Rule):
     code = "TL205"
     name = "reused-graph"
     probe = ".reused_graph_probe:ReusedGraphProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (Backward,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         backwards = trace.of(Backward)

@@ -51,7 +51,8 @@ class SeveredGraph(Rule):
     code = "TL203"
     name = "severed-graph"
     probe = ".severed_graph_probe:SeveredGraphProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (Backward,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for backward in trace.of(Backward):

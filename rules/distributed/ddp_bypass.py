@@ -73,11 +73,10 @@ class DdpBypass(Rule):
     code = "TL703"
     name = "ddp-bypass"
     probe = ".ddp_bypass_probe:DdpBypassProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (Backward, Step)
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        if not trace.of(Step):
-            return
         wrappers = [event.result for event in trace.of(Operation) if event.name == tables.DDP]
         for backward in trace.of(Backward):
             step = next((s for s in trace.between(Step, backward.time) if s.guard & backward.guard), None)

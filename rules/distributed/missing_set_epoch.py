@@ -79,7 +79,8 @@ class MissingSetEpoch(Rule):
     code = "TL701"
     name = "missing-set-epoch"
     probe = ".missing_set_epoch_probe:MissingSetEpochProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (Iterate,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for read in trace.of(Iterate):

@@ -68,6 +68,7 @@ class RankGuardedCollective(Rule):
     code = "TL702"
     name = "rank-guarded-collective"
     probe = ".rank_guarded_collective_probe:RankGuardedCollectiveProbe"
+    scope = "torch"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         calls: list[Event] = [*trace.of(Collective)]

@@ -58,6 +58,8 @@ class LossBroadcast(Rule):
     code = "TL602"
     name = "loss-broadcast"
     probe = ".loss_broadcast_probe:LossBroadcastProbe"
+    scope = "torch"
+    needs = (Computation,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for event in trace.of(Computation):

@@ -67,6 +67,8 @@ class LossInputMismatch(Rule):
     code = "TL601"
     name = "loss-input-mismatch"
     probe = ".loss_input_mismatch_probe:LossInputMismatchProbe"
+    scope = "torch"
+    needs = (Computation,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for loss in trace.of(Computation):

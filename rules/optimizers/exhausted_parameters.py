@@ -66,7 +66,7 @@ class ExhaustedParameters(Rule):
     code = "TL307"
     name = "exhausted-parameters"
     probe = ".exhausted_parameters_probe:ExhaustedParametersProbe"
-    plain_methods = False
+    scope = "training"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for iterator, first, second in reused_iterators(trace):

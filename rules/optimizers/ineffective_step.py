@@ -76,7 +76,7 @@ class IneffectiveStep(Rule):
     code = "TL304"
     name = "ineffective-step"
     probe = ".ineffective_step_probe:IneffectiveStepProbe"
-    plain_methods = False
+    scope = "training"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for step in trace.of(Step):

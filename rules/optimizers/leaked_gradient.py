@@ -80,7 +80,8 @@ class LeakedGradient(Rule):
     code = "TL302"
     name = "leaked-gradient"
     probe = ".leaked_gradient_probe:LeakedGradientProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (Backward, Step)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         return itertools.starmap(_report, trace.shared(leaks))

@@ -75,10 +75,11 @@ class MisplacedClip(Rule):
     code = "TL308"
     name = "misplaced-clip"
     probe = ".misplaced_clip_probe:MisplacedClipProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (Backward,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        for clipping in trace.gradients.clippings if trace.of(Backward) else ():
+        for clipping in trace.gradients.clippings:
             clip = clipping.event
             same_spot = [other for other in trace.gradients.clippings if route(other.event) == route(clip)]
             if only_measures(clipping.limit) or any(_may_work(trace, other) for other in same_spot):

@@ -65,11 +65,10 @@ class MissingZeroGrad(Rule):
     code = "TL303"
     name = "missing-zero-grad"
     probe = ".missing_zero_grad_probe:MissingZeroGradProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (Backward, Step)
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        if not trace.of(Step):
-            return
         leaking = {leak.step.optimizer for leak in trace.shared(leaks)}
         for step in trace.of(Step):
             if step.by is None and step.optimizer not in leaking:

@@ -70,7 +70,8 @@ class OptimizerRecreated(Rule):
     code = "TL305"
     name = "optimizer-recreated"
     probe = ".optimizer_recreated_probe:OptimizerRecreatedProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (BuildOptimizer, Step)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for build in trace.of(BuildOptimizer):

@@ -88,7 +88,8 @@ class ParameterInTwoOptimizers(Rule):
     code = "TL301"
     name = "parameter-in-two-optimizers"
     probe = ".two_optimizers_probe:TwoOptimizersProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (Step,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         steps: dict[Obj, list[Step]] = {}

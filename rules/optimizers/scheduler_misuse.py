@@ -80,7 +80,8 @@ class SchedulerMisuse(Rule):
     code = "TL309"
     name = "scheduler-misuse"
     probe = ".scheduler_misuse_probe:SchedulerMisuseProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (BuildScheduler, Step)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for build in trace.of(BuildScheduler):

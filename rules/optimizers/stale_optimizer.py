@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from torchlint.api import (
     REPRESENTATIVE,
+    Backward,
     BuildOptimizer,
     Call,
     Located,
@@ -76,7 +77,8 @@ class StaleOptimizer(Rule):
     code = "TL306"
     name = "stale-optimizer"
     probe = ".stale_optimizer_probe:StaleOptimizerProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (Backward, Step)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for step in trace.of(Step):

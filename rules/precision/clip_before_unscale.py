@@ -57,10 +57,11 @@ class ClipBeforeUnscale(Rule):
     code = "TL402"
     name = "clip-before-unscale"
     probe = ".clip_before_unscale_probe:ClipBeforeUnscaleProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (Scaling, Step)
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        for clipping in trace.gradients.clippings if trace.of(Scaling) else ():
+        for clipping in trace.gradients.clippings:
             clip = clipping.event
             if clipping.unscales or only_measures(clipping.limit):
                 continue

@@ -70,7 +70,7 @@ class ScalerProtocol(Rule):
     code = "TL403"
     name = "scaler-protocol"
     probe = ".scaler_protocol_probe:ScalerProtocolProbe"
-    plain_methods = False
+    scope = "training"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         steps = trace.of(Step)

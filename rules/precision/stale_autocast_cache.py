@@ -95,10 +95,11 @@ class StaleAutocastCache(Rule):
     code = "TL401"
     name = "stale-autocast-cache"
     probe = ".stale_cast_probe:StaleCastProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (Autocast,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        if not trace.of(Autocast) or not any(map(trace.of, WRITERS)):
+        if not any(map(trace.of, WRITERS)):
             return
         by_region: dict[Autocast, list[Use]] = {}
         for use in trace.graph.all_uses:

@@ -75,6 +75,8 @@ class DiscardedResult(Rule):
     code = "TL507"
     name = "discarded-result"
     probe = ".discarded_result_probe:DiscardedResultProbe"
+    scope = "torch"
+    needs = (Discard,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for discard in trace.of(Discard):

@@ -95,7 +95,7 @@ class EvaluatingInTrainMode(Rule):
     code = "TL505"
     name = "evaluating-in-train-mode"
     probe = ".evaluating_in_train_mode_probe:EvaluatingInTrainModeProbe"
-    plain_methods = False
+    scope = "training"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         if not trace.of(Step) and not any(write.name == "load_state_dict" for write in trace.of(Write)):

@@ -76,6 +76,8 @@ class FunctionalDropoutAlwaysOn(Rule):
     code = "TL506"
     name = "functional-dropout-always-on"
     probe = ".functional_dropout_always_on_probe:FunctionalDropoutAlwaysOnProbe"
+    scope = "torch"
+    needs = (Operation,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for operation in trace.of(Operation):

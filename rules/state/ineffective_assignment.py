@@ -44,6 +44,7 @@ class IneffectiveAssignment(Rule):
     code = "TL508"
     name = "ineffective-assignment"
     probe = ".ineffective_assignment_probe:IneffectiveAssignmentProbe"
+    scope = "torch"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for find in FINDERS:

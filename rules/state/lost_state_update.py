@@ -93,7 +93,7 @@ class LostStateUpdate(Rule):
     code = "TL501"
     name = "lost-state-update"
     probe = ".lost_state_probe:LostStateProbe"
-    plain_methods = False
+    scope = "training"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         by_route: dict[object, list[_Update]] = {}

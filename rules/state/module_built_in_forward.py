@@ -70,6 +70,8 @@ class ModuleBuiltInForward(Rule):
     code = "TL503"
     name = "module-built-in-forward"
     probe = ".module_built_in_forward_probe:ModuleBuiltInForwardProbe"
+    scope = "torch"
+    needs = (Forward,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for forward in trace.of(Forward):

@@ -83,7 +83,8 @@ class TrainingInEvalMode(Rule):
     code = "TL504"
     name = "training-in-eval-mode"
     probe = ".training_in_eval_mode_probe:TrainingInEvalModeProbe"
-    plain_methods = False
+    scope = "training"
+    needs = (Backward, Step)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         if not any(not switch.training for switch in trace.of(SetMode)):

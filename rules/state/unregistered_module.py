@@ -81,6 +81,8 @@ class UnregisteredModule(Rule):
     code = "TL502"
     name = "unregistered-module"
     probe = ".unregistered_module_probe:UnregisteredModuleProbe"
+    scope = "torch"
+    needs = (Store,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for store in trace.of(Store):

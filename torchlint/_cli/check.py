@@ -33,7 +33,7 @@ def check(diff: bool, **flags: Any) -> None:
     """
     if flags["write_baseline"] is not None and (diff or flags["fix"]):
         raise UsageError("`--write-baseline` cannot go with `--fix` or `--diff`; fix first, and then write it")
-    session = Session(**flags)
+    session = Session(**flags, diff=diff)
     outcome = session.check()
     if session.new_baseline is not None:
         sys.exit(session.accept(session.new_baseline, outcome))

@@ -79,7 +79,16 @@ CHECKING = [
     click.option("--write-baseline", metavar="FILE", help="Accept the present findings, by writing them here."),
     _switch("statistics", "Count the findings of each rule, and where the analysis stopped short."),
     _switch("exit-zero", "Exit with 0 even if there are findings.", "-e"),
-    click.option("-n", "--no-cache", is_flag=True, expose_value=False, help="Accepted as in ruff: no cache is kept."),
+    click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Use N processes.  [default: all cores]"),
+    click.option("-n", "--no-cache", is_flag=True, help="Neither read nor write the cache."),
+    click.option(
+        "--cache-dir",
+        metavar="PATH",
+        envvar="TORCHLINT_CACHE_DIR",
+        help="Keep the cache here.  [default: .torchlint_cache]",
+    ),
+    # For the benchmark and the tests, which show that skipping changes no finding.
+    click.option("--no-skipping", is_flag=True, hidden=True),
 ]
 FIXING = [
     _switch("fix", "Apply the safe fixes."),

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
 from torchlint._baseline import Baseline
 from torchlint._checker import Checker
+from torchlint._cli.progress import progress_bar
 from torchlint._cli.streams import ERROR, FINDINGS, complain, count, remark, write
 from torchlint._discovery import discover, is_forced_out
 from torchlint._errors import UsageError
 from torchlint._outcome import Outcome
 from torchlint._output import FORMATS, display_path, statistics
 from torchlint._paths import absolute
+from torchlint._request import Options
 from torchlint._settings.settings import Resolver
 
 #: The formats that `--statistics` replaces. A CI host must get its report, so beside the others it goes to stderr.
 TABLES = {"full": statistics.as_table, "concise": statistics.as_table, "json": statistics.as_records}
+
+
+def _available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Session:
@@ -28,14 +35,18 @@ class Session:
         config: tuple[str, ...],
         isolated: bool,
         write_baseline: str | None,
+        no_cache: bool,
+        no_skipping: bool,
         with_claims: bool = False,
+        diff: bool = False,
         **flags: Any,
     ) -> None:
-        resolver = self._resolver = Resolver(flags, config, isolated)
+        reads_stdin = "-" in paths or stdin_filename is not None
+        resolver = self._resolver = Resolver(flags, config, isolated, may_cache=not no_cache and not reads_stdin)
         self.new_baseline = None if write_baseline is None else Baseline.to_update(absolute(write_baseline))
         self.settings = resolver.own
         self.stdin: dict[Path, bytes] = {}
-        if "-" in paths or stdin_filename is not None:
+        if reads_stdin:
             if set(paths) - {"-"}:
                 raise UsageError("stdin cannot be checked together with other paths")
             path = absolute(stdin_filename or "-")
@@ -44,11 +55,18 @@ class Session:
         else:
             self.files = discover(paths or ["."], resolver)
         self.rules = resolver.rules_of(self.files)
-        self.checker = Checker(resolver, with_claims, with_baseline=self.new_baseline is None)
+        self.checker = Checker(
+            resolver,
+            Options(with_claims=with_claims, skipping=not no_skipping),
+            with_baseline=self.new_baseline is None,
+            jobs=self.settings.get("jobs") or _available_cores(),
+            reports_only=not (with_claims or diff or self.settings.get("fix")),
+        )
         self._format = self.settings.get("output-format", "full")
 
     def check(self) -> Outcome:
-        return self.checker.check(self.files, self.stdin)
+        with progress_bar() as progress:
+            return self.checker.check(self.files, self.stdin, progress)
 
     def import_roots(self) -> list[Path]:
         return list(dict.fromkeys(root for path in self.files for root in self._resolver.for_file(path).src))

@@ -116,6 +116,25 @@ class Guard:
     def implies(self, other: Guard) -> bool:
         return self & other is self
 
+    def meets(self, other: Guard) -> bool:
+        """As `bool(self & other)`, but it builds nothing, and stops at the first common path."""
+        seen: set[tuple[Guard, Guard]] = set()
+        pending = [(self, other)]
+        while pending:
+            first, second = pair = pending.pop()
+            if first is NEVER or second is NEVER or first._negation is second or pair in seen:
+                continue
+            if first is ALWAYS or second is ALWAYS or first is second:
+                return True
+            seen.add(pair)
+            if first._unknown is second._unknown:
+                pending += ((first._yes, second._yes), (first._no, second._no))
+            elif first._unknown.rank > second._unknown.rank:
+                pending += ((first._yes, second), (first._no, second))
+            else:
+                pending += ((first, second._yes), (first, second._no))
+        return False
+
     def exceeds(self, size: int) -> bool:
         """Whether the diagram has more nodes than that."""
         if self._size <= size:

@@ -6,17 +6,21 @@ directory or on the other files of a run.
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from torchlint._disk import Disk, Question
 from torchlint._engine.search_path import added_folders
 from torchlint._syntax import ir
+from torchlint._syntax.problems import Unreadable
 from torchlint._syntax.source import Source
 
 PROJECT_MARKERS = (".git", ".hg")
 MAX_ANCESTORS = 6
+INIT = "__init__.py"
+_SYS_PATH = re.compile(rb"sys[\s\\]*\.[\s\\]*path")
 
 
 def top_level(block: ir.Block) -> Iterator[ir.Stmt]:
@@ -63,16 +67,28 @@ def bindings(block: ir.Block) -> dict[str, list[ir.Stmt]]:
 class ProjectModule:
     """A file, or a folder without `__init__.py`. It is parsed when its content is first asked for."""
 
-    def __init__(self, path: Path, is_folder: bool = False, content: str | bytes | None = None) -> None:
-        self.path = path
+    def __init__(self, project: Project, path: Path, is_folder: bool) -> None:
+        self._project, self.path = project, path
         self.folder = path if is_folder else path.parent
-        self.is_package = is_folder or path.name == "__init__.py"
-        self._content = "" if is_folder else content
+        self.is_package = is_folder or path.name == INIT
         self._mentioning: dict[frozenset[str], frozenset[ir.FunctionDef]] = {}
 
     @cached_property
+    def content(self) -> str | bytes | Unreadable:
+        given = "" if self.path == self.folder else self._project.contents.get(self.path)
+        return self._project.disk.read(self.path) if given is None else given
+
+    @cached_property
     def source(self) -> Source:
-        return Source(self.path, self._content)
+        source = Source(self.path, self.content)
+        self._project.held_nodes += source.module.summary.size
+        return source
+
+    def added_folders(self) -> list[Path]:
+        """What it adds to `sys.path`. A file that cannot add any is not parsed for this."""
+        if isinstance(self.content, bytes) and not _SYS_PATH.search(self.content):
+            return []
+        return added_folders(top_level(self.source.module.body), self.path)
 
     @cached_property
     def bindings(self) -> dict[str, list[ir.Stmt]]:
@@ -97,27 +113,33 @@ class ProjectModule:
 
 
 class Project:
-    def __init__(self, roots: Sequence[Path] = ()) -> None:
-        """`roots` are further folders that imports may start from."""
+    def __init__(self, roots: Sequence[Path] = (), contents: Mapping[Path, str | bytes] | None = None) -> None:
+        """`roots` are further folders that imports may start from. `contents` stands in for what is on the disk."""
+        self.disk = Disk()
+        self.contents = contents or {}
+        #: The size of all that has been parsed.
+        self.held_nodes = 0
         self._roots = roots
-        #: The files that some import has led to.
-        self.imported: set[Path] = set()
         self._modules: dict[Path, ProjectModule] = {}
-        self._listings: dict[Path, frozenset[str]] = {}
-        self._search_paths: dict[ProjectModule, list[Path]] = {}
-        self._resolved: dict[tuple[ProjectModule, str, int], ProjectModule | None] = {}
+        # With each answer go the questions to the disk that it took, which every later user depends on too.
+        self._search_paths: dict[ProjectModule, tuple[list[Path], set[Question]]] = {}
+        self._resolved: dict[tuple[ProjectModule, str, int], tuple[ProjectModule | None, set[Question]]] = {}
 
-    def module(self, path: Path, content: str | bytes | None = None, is_folder: bool = False) -> ProjectModule:
-        """The module at an absolute path. `content` replaces what is on the disk."""
-        if content is not None or path not in self._modules:
-            self._modules[path] = ProjectModule(path, is_folder, content)
+    def module(self, path: Path, is_folder: bool = False) -> ProjectModule:
+        """The module at an absolute path."""
+        if path not in self._modules:
+            self._modules[path] = ProjectModule(self, path, is_folder)
+        self.disk.may_read(path)
         return self._modules[path]
 
     def resolve(self, importer: ProjectModule, dotted: str, level: int) -> ProjectModule | None:
         key = (importer, dotted, level)
         if key not in self._resolved:
-            self._resolved[key] = self._search(importer, dotted.split(".") if dotted else [], level)
-        return self._resolved[key]
+            with self.disk.recording(counts=False) as asked:
+                self._resolved[key] = (self._search(importer, dotted.split(".") if dotted else [], level), asked)
+        module, asked = self._resolved[key]
+        self.disk.asked |= asked
+        return module
 
     def submodule(self, package: ProjectModule, name: str) -> ProjectModule | None:
         return self._find(package.folder, [name]) if package.is_package else None
@@ -132,44 +154,37 @@ class Project:
         return min(candidates, key=lambda module: module.path == module.folder, default=None)
 
     def _find(self, folder: Path, parts: list[str]) -> ProjectModule | None:
+        has = self.disk.has
         for position, part in enumerate(parts, 1):
-            names = self._listing(folder)
-            is_package = part in names and "__init__.py" in self._listing(folder / part)
-            if position == len(parts) and not is_package and f"{part}.py" in names:
+            is_there = has(folder, part)
+            if position == len(parts) and has(folder, f"{part}.py") and not (is_there and has(folder / part, INIT)):
                 return self._import(folder / f"{part}.py")
-            if part not in names:
+            if not is_there:
                 return None
             folder /= part
-        if "__init__.py" in self._listing(folder):
-            return self._import(folder / "__init__.py")
-        return self.module(folder, is_folder=True) if self._listing(folder) else None
+        if has(folder, INIT):
+            return self._import(folder / INIT)
+        return self.module(folder, is_folder=True) if self.disk.is_filled(folder) else None
 
     def _import(self, path: Path) -> ProjectModule | None:
-        if path not in self.imported:
-            if path not in self._modules and not os.path.isfile(path):  # noqa: PTH113 (never raises)
-                return None  # reading a pipe would never end
-            self.imported.add(path)
-        return self.module(path)
-
-    def _listing(self, folder: Path) -> frozenset[str]:
-        if folder not in self._listings:
-            try:
-                self._listings[folder] = frozenset(entry.name for entry in os.scandir(folder))
-            except (OSError, ValueError):
-                self._listings[folder] = frozenset()
-        return self._listings[folder]
+        return self.module(path) if path in self.contents or self.disk.is_file(path) else None
 
     def _search_path(self, importer: ProjectModule) -> list[Path]:
         if importer not in self._search_paths:
-            ancestors = []
-            for folder in [importer.folder, *importer.folder.parents][:-1]:
-                ancestors.append(folder)
-                if not self._listing(folder).isdisjoint(PROJECT_MARKERS):
-                    break
-            plain = [folder for folder in ancestors if "__init__.py" not in self._listing(folder)][:MAX_ANCESTORS]
-            # Research code puts `__init__.py` beside its scripts too, so packages are tried last.
-            packages = [folder for folder in ancestors if "__init__.py" in self._listing(folder)]
-            added = added_folders(top_level(importer.source.module.body), importer.path)
-            layouts = [folder / "src" for folder in plain if "src" in self._listing(folder)]
-            self._search_paths[importer] = [*plain[:1], *added, *self._roots, *plain[1:], *layouts, *packages]
-        return self._search_paths[importer]
+            with self.disk.recording(counts=False) as asked:
+                self._search_paths[importer] = (self._folders_to_search(importer), asked)
+        folders, asked = self._search_paths[importer]
+        self.disk.asked |= asked
+        return folders
+
+    def _folders_to_search(self, importer: ProjectModule) -> list[Path]:
+        has, ancestors = self.disk.has, []
+        for folder in [importer.folder, *importer.folder.parents][:-1]:
+            ancestors.append(folder)
+            if any(has(folder, marker) for marker in PROJECT_MARKERS):
+                break
+        plain = [folder for folder in ancestors if not has(folder, INIT)][:MAX_ANCESTORS]
+        # Research code puts `__init__.py` beside its scripts too, so packages are tried last.
+        packages = [folder for folder in ancestors if has(folder, INIT)]
+        layouts = [folder / "src" for folder in plain if has(folder, "src")]
+        return [*plain[:1], *importer.added_folders(), *self._roots, *plain[1:], *layouts, *packages]

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from torchlint._engine.events import Event, Gap, Recall, Store
-from torchlint._engine.guards import NEVER, Guard
+from torchlint._engine.guards import ALWAYS, Guard
 from torchlint._engine.roots import Run
 
 MAX_EXACT_SIZE = 100
@@ -30,9 +30,14 @@ class Timeline:
         for event in run.events:
             self._by_type.setdefault(type(event), []).append(event)
         self._by_base: dict[type, list[Any]] = {}
+        #: The types of its events, with their bases.
+        self.kinds: frozenset[type] = frozenset().union(*(kind.__mro__ for kind in self._by_type))
+        self._possible: dict[Guard, bool] = {}
 
     def of(self, kind: type[E]) -> list[E]:
         """The events of a type and of its subtypes."""
+        if kind not in self.kinds:
+            return []
         if kind not in self._by_base:
             lists = [events for exact, events in self._by_type.items() if issubclass(exact, kind)]
             merged = lists[0] if len(lists) == 1 else sorted((e for events in lists for e in events), key=_time)
@@ -46,12 +51,19 @@ class Timeline:
 
     def possible(self, guard: Guard) -> bool:
         """Whether a path of `guard` runs without raising."""
+        if guard not in self._possible:
+            self._possible[guard] = all(guard.meets(safe) for safe in self._safe_paths)
+        return self._possible[guard]
+
+    @cached_property
+    def _safe_paths(self) -> list[Guard]:
+        """The paths that do not raise are those in all of these. As one guard they could be too large."""
+        parts = [ALWAYS]
         for raising in self._raised:
-            if guard is NEVER or guard.implies(raising):
-                return False
-            if not guard.exceeds(MAX_EXACT_SIZE):
-                guard -= raising
-        return guard is not NEVER
+            if parts[-1].exceeds(MAX_EXACT_SIZE):
+                parts.append(ALWAYS)
+            parts[-1] -= raising
+        return parts
 
     def interrupted(self, after: int, before: int) -> bool:
         """Whether code that is out of sight gets control between two times."""

@@ -11,8 +11,8 @@ from pathlib import Path
 from torchlint._deep_stack import with_deep_stack
 from torchlint._finding import Position, TextEdit
 from torchlint._syntax.document import decode_file, open_document
-from torchlint._syntax.encoding import LINE_END
-from torchlint._syntax.notebook import Notebook, is_notebook
+from torchlint._syntax.encoding import LINE_END, is_notebook
+from torchlint._syntax.notebook import Notebook
 from torchlint._syntax.parser import parse, python_error
 from torchlint._syntax.problems import Unreadable
 

@@ -42,7 +42,7 @@ KEYS = {
     **dict.fromkeys("select extend-select ignore exclude extend-exclude src local-rules".split(), _STRINGS),
     **dict.fromkeys("force-exclude respect-gitignore fix unsafe-fixes statistics no-cache".split(), _SWITCH),
     **dict.fromkeys("exit-zero exit-non-zero-on-fix".split(), _SWITCH),
-    **dict.fromkeys("baseline output-file".split(), _STRING),
+    **dict.fromkeys("baseline cache-dir output-file".split(), _STRING),
     "min-confidence": _one_of(*CONFIDENCES),
     "output-format": _one_of(*FORMATS),
     "per-file-ignores": _Kind(
@@ -50,6 +50,7 @@ KEYS = {
         lambda value: isinstance(value, dict) and all(map(_is_strings, value.values())),
     ),
     "device": _Kind("a list of `cpu` and `cuda`", lambda value: _is_strings(value) and {*value} <= {*DEVICES}),
+    "jobs": _Kind("a whole number above 0", lambda value: type(value) is int and value > 0),
     "timeout": _Kind("a number of seconds above 0", lambda value: type(value) in (int, float) and value > 0),
 }
 ONLY_FLAGS = ("config", "diff", "isolated", "stdin-filename", "write-baseline")

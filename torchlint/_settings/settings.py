@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from torchlint._baseline import Baseline
+from torchlint._cache import DEFAULT_FOLDER, Cache
 from torchlint._errors import UsageError
 from torchlint._finding import Finding
 from torchlint._input_rules import InputRule
@@ -20,7 +21,7 @@ from torchlint._settings.patterns import Patterns
 DEFAULT_EXCLUDES = (
     ".bzr", ".direnv", ".eggs", ".git", ".git-rewrite", ".hg", ".ipynb_checkpoints", ".mypy_cache", ".nox", ".pants.d",
     ".pyenv", ".pytest_cache", ".pytype", ".ruff_cache", ".svn", ".tox", ".venv", ".vscode", "__pycache__",
-    "__pypackages__", "_build", "buck-out", "dist", "node_modules", "site-packages", "venv",
+    "__pypackages__", "_build", "buck-out", "dist", "node_modules", "site-packages", "venv", DEFAULT_FOLDER,
 )  # fmt: skip
 
 
@@ -32,9 +33,9 @@ def _selectors(layer: Layer) -> Iterator[str]:
 
 
 class Settings:
-    def __init__(self, file: Layer, overrides: Sequence[Layer], also_on: Sequence[str] = ()) -> None:
+    def __init__(self, file: Layer, overrides: Sequence[Layer], also_on: Sequence[str], may_cache: bool) -> None:
         """`also_on` selects further rules as if they were on by default."""
-        self._file, self._layers, self._also_on = file, [file, *overrides], also_on
+        self._file, self._layers, self._also_on, self._may_cache = file, [file, *overrides], also_on, may_cache
         self.root = file.base
 
     def _last(self, key: str) -> Layer | None:
@@ -83,12 +84,27 @@ class Settings:
         return any(patterns.match(path) for patterns in self._excludes)
 
     @cached_property
-    def available(self) -> list[Rule]:
-        """The installed rules, and the local ones."""
+    def local_rules(self) -> list[Path]:
         folders, layer = self._folders("local-rules"), self._last("local-rules")
         if layer is not None and any(real(layer.base).is_relative_to(real(folder)) for folder in folders):
             raise layer.error("`local-rules` would run the project's own scripts; give the rules a folder of their own")
-        return load_rules(folders)
+        return folders
+
+    @cached_property
+    def cache(self) -> Cache | None:
+        if not self._may_cache or self.get("no-cache"):
+            return None
+        return Cache(self.path("cache-dir") or self.root / DEFAULT_FOLDER, self.local_rules)
+
+    @cached_property
+    def loaded_rules(self) -> list[Rule]:
+        """The installed rules, and the local ones."""
+        return load_rules(self.local_rules)
+
+    @cached_property
+    def available(self) -> list[Rule]:
+        """The same, to choose from and to explain. They may come from the cache, and so cannot be run."""
+        return self.loaded_rules if self.cache is None else self.cache.rules(lambda: self.loaded_rules)
 
     @cached_property
     def rules(self) -> list[Rule]:
@@ -132,16 +148,22 @@ class Resolver:
     """Gives each file the settings of the nearest settings file. Files further up are not merged in."""
 
     def __init__(
-        self, flags: dict[str, Any], config: Iterable[str] = (), isolated: bool = False, also_on: Sequence[str] = ()
+        self,
+        flags: dict[str, Any],
+        config: Iterable[str] = (),
+        isolated: bool = False,
+        also_on: Sequence[str] = (),
+        may_cache: bool = False,
     ) -> None:
         self.here = Path.cwd()
         file, pairs = given_layers(list(config), self.here)
         if file is not None and isolated:
             raise UsageError("`--isolated` reads no settings file, so it cannot go with `--config FILE`")
         given = {key.replace("_", "-"): value for key, value in flags.items() if value is not None}
-        self._overrides, self._also_on = [*pairs, Layer(given, self.here)], also_on
+        self._overrides = [*pairs, Layer(given, self.here)]
+        self._settings = partial(Settings, overrides=self._overrides, also_on=also_on, may_cache=may_cache)
         self._searches = file is None and not isolated
-        self._fallback = Settings(file or Layer({}, self.here), self._overrides, also_on)
+        self._fallback = self._settings(file or Layer({}, self.here))
         self._by_folder: dict[Path, Settings] = {}
 
     @property
@@ -161,7 +183,7 @@ class Resolver:
                 break
             passed.append(folder)
             if (layer := layer_in(folder)) is not None:
-                found = Settings(layer, self._overrides, self._also_on)
+                found = self._settings(layer)
                 break
             folder = folder.parent
         self._by_folder.update(dict.fromkeys(passed, found))

@@ -6,10 +6,18 @@ from bisect import bisect_right
 from functools import cached_property
 from pathlib import Path
 
-from torchlint._syntax.encoding import LINE_END, Decoded, check_size, decode, with_plain_line_ends
-from torchlint._syntax.limits import MAX_BYTES, MAX_NOTEBOOK_BYTES
+from torchlint._syntax.encoding import (
+    LINE_END,
+    MAX_BYTES,
+    Decoded,
+    check_size,
+    decode,
+    is_notebook,
+    size_limit,
+    with_plain_line_ends,
+)
 from torchlint._syntax.magics import cell_as_python, opening_line
-from torchlint._syntax.notebook import Notebook, is_notebook
+from torchlint._syntax.notebook import Notebook
 from torchlint._syntax.problems import Unreadable
 
 
@@ -80,10 +88,6 @@ class NotebookDocument(Document):
 
     def file_row(self, cell: int | None, row: int) -> int:
         return row if cell is None else self._notebook.file_row(cell, row)
-
-
-def size_limit(path: Path) -> int:
-    return MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_BYTES
 
 
 def decode_file(path: Path, content: str | bytes) -> Decoded:

@@ -11,6 +11,8 @@ from torchlint._syntax.problems import OverLimit, Unreadable
 
 LINE_END = re.compile(r"\r\n|\r|\n")
 MEGABYTE = 1_000_000
+MAX_BYTES = 10 * MEGABYTE
+MAX_NOTEBOOK_BYTES = 200 * MEGABYTE  # mostly outputs
 
 
 class Decoded(NamedTuple):
@@ -18,6 +20,14 @@ class Decoded(NamedTuple):
 
     text: str
     encoding: str
+
+
+def is_notebook(path: Path) -> bool:
+    return path.suffix == ".ipynb"
+
+
+def size_limit(path: Path) -> int:
+    return MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_BYTES
 
 
 def read_bytes(path: Path, limit: int) -> bytes:

@@ -8,12 +8,9 @@ from itertools import islice
 
 from libcst import LIBCST_VERSION
 
-from torchlint._syntax.encoding import MEGABYTE
 from torchlint._syntax.problems import OverLimit
 from torchlint._syntax.scan import COMMENT, STRING, logical_lines
 
-MAX_BYTES = 10 * MEGABYTE
-MAX_NOTEBOOK_BYTES = 200 * MEGABYTE  # mostly outputs
 MAX_TOKENS = 600_000
 #: Before 1.10, libcst's time and memory grow with the square of a chain's length.
 MAX_OPERATORS = 5_000 if [*map(int, re.findall(r"\d+", LIBCST_VERSION)[:2])] >= [1, 10] else 1_000

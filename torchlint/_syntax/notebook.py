@@ -6,20 +6,14 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from torchlint._syntax.encoding import LINE_END
 from torchlint._syntax.problems import Unreadable
 
-SUFFIX = ".ipynb"
 _SEPARATORS = re.compile(r"[\s,:]*")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _DECODER = json.JSONDecoder()
-
-
-def is_notebook(path: Path) -> bool:
-    return path.suffix == SUFFIX
 
 
 def _at(value: Any, *keys: str) -> Any:

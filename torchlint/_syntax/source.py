@@ -8,8 +8,7 @@ from pathlib import Path
 import libcst as cst
 
 from torchlint._finding import Anchor, Label
-from torchlint._syntax.document import Document, open_document, size_limit
-from torchlint._syntax.encoding import read_bytes
+from torchlint._syntax.document import Document, open_document
 from torchlint._syntax.layout import Layout, Span
 from torchlint._syntax.lower import lower
 from torchlint._syntax.parser import parse, with_normal_names
@@ -21,18 +20,18 @@ REMNANT = 1_000_000
 
 
 class Source:
-    def __init__(self, path: Path, content: str | bytes | None = None) -> None:
-        """`content` stands in for what is on the disk."""
+    def __init__(self, path: Path, content: str | bytes | Unreadable) -> None:
         self.path = path
         #: The start of a file that gave no program, as well as it can be decoded.
         self.remnant = ""
         try:
-            content = read_bytes(path, size_limit(path)) if content is None else content
+            if isinstance(content, Unreadable):
+                raise content
             self._load(open_document(path, content))
         except Unreadable as problem:
             self._load(Document(""))
             self.document.problems.append(problem.with_traceback(None))
-            start = (content or "")[:REMNANT]
+            start = "" if isinstance(content, Unreadable) else content[:REMNANT]
             self.remnant = start if isinstance(start, str) else start.decode("latin-1")
 
     def _load(self, document: Document) -> None:

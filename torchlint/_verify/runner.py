@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from torchlint._claim import JOB_FILE, RECORDS_FILE, Job, python_command
-from torchlint._registry import UsageError
+from torchlint._errors import UsageError
 from torchlint._verify.scratch import furnish
 
 SECONDS_TO_CLEAN_UP = 10

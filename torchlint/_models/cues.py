@@ -1,0 +1,22 @@
+"""The words without which no text gives the models anything to do. `_screen.py` relies on this being complete."""
+
+from __future__ import annotations
+
+import re
+
+from torchlint._models import tables
+
+_PACKAGES = "torch|lightning|accelerat|fabric|fastai|transformers|trl"
+#: The attributes that reveal a role in an object of unknown type.
+_ATTRIBUTES = (
+    tables.PARAMETER_NAMES
+    | tables.BUFFER_NAMES
+    | tables.TENSOR_ONLY_METHODS
+    | frozenset(
+        "backward zero_grad grad _grad param_groups add_param_group parameters named_parameters buffers named_buffers "
+        "modules named_modules children named_children state_dict load_state_dict forward train eval training "
+        "requires_grad requires_grad_ unscale_ clip_grad_norm_ clip_grad_value_ wait_for_everyone gather_for_metrics "
+        "to cuda cpu float half double long clone".split()
+    )
+)
+CUES = re.compile(rf"{_PACKAGES}|[.'\"]\s*(?:{'|'.join(sorted(_ATTRIBUTES))})\b")
