@@ -7,6 +7,7 @@ from torchlint.api import (
     Count,
     Dict,
     Event,
+    Gap,
     Note,
     Obj,
     Operation,
@@ -61,6 +62,7 @@ class RepeatedModule(Rule):
     code = "TL104"
     name = "repeated-module"
     probe = ".repeated_module_probe:RepeatedModuleProbe"
+    scope = "torch"
 
     def check(self, trace: Trace) -> Iterator[Report]:
         for repetition, layer in _repetitions(trace):
@@ -90,7 +92,8 @@ def _is_alone(trace: Trace, repetition: Event) -> bool:
     built = (
         event for event in trace.of(Operation) if tables.MODULE in event.result.roles and event.name in tables.LAYERS
     )
-    return not trace.has_caller and not any(event.frame is repetition.frame for event in built)
+    is_in_sight = not trace.between(Gap, repetition.time)  # a method's trace has little of its constructor
+    return is_in_sight and not trace.has_caller and not any(event.frame is repetition.frame for event in built)
 
 
 def _is_container(holder: Obj) -> bool:
