@@ -109,7 +109,7 @@ def test_a_write_that_fails_halfway_loses_nothing(project, monkeypatch):
 
     project.write({"a.py": BUGGY})
     monkeypatch.setattr(os, "fsync", disk_full)
-    assert project.fix().stderr.endswith("error: cannot fix a.py: No space left on device\n")
+    assert project.fix("--no-cache").stderr.endswith("error: cannot fix a.py: No space left on device\n")
     assert ([path.name for path in Path().iterdir()], project.read("a.py")) == (["a.py"], BUGGY)
 
 
