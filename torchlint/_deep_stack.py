@@ -11,6 +11,7 @@ from typing import TypeVar
 
 RECURSION_LIMIT = 40_000
 STACK_BYTES = 255 * 1024 * 1024  # just under what Windows allows
+YOUNG_OBJECTS = 10_000
 POLL_SECONDS = 0.2  # on Windows, Ctrl-C does not end a wait
 
 T = TypeVar("T")
@@ -44,6 +45,12 @@ def with_deep_stack(work: Callable[[], T]) -> T:
     while thread.is_alive():
         thread.join(POLL_SECONDS)
     return result.result()
+
+
+def collect_young_garbage() -> None:
+    """Between two roots, when little is alive and what has died is still in the processor's cache."""
+    if gc.get_count()[0] > YOUNG_OBJECTS:
+        gc.collect(0)
 
 
 def is_working() -> bool:

@@ -107,7 +107,7 @@ class Linter:
         disk = self._project.disk
         try:
             with disk.recording(counts=False) as asked:
-                findings, analysis = self._findings(self._project.module(path))
+                findings, analysis = self._findings(self._project.begin(path))
         except BaseException:
             return Result.failed(path, traceback.format_exc())
         failures = [Failure(path, rule, details) for rule, details in analysis.crashes.items()]
@@ -167,7 +167,6 @@ class Linter:
 
         for rule in self._rules_for(trace.kinds, run.is_plain):
             analysis.guarded(rule, partial(apply, rule))
-        gc.collect(0)  # the garbage of the root before is still in the processor's cache
 
     def _rules_for(self, kinds: frozenset[type], is_plain: bool) -> Iterator[Rule]:
         for rule in self._analysing:

@@ -102,7 +102,7 @@ def _is_container(holder: Obj) -> bool:
 
 
 def _repetitions(trace: Trace) -> Iterator[tuple[Event, Obj]]:
-    for operation in trace.of(Operation):
+    for operation in trace.computing({*tables.MAPPINGS, "repeat"}):
         if operation.name in tables.MAPPINGS:
             yield from ((operation, layer) for layer in _under_several_keys(only(operation.arguments.get(0))))
         repeats = operation.name == "repeat" and isinstance(operation.result, Seq)

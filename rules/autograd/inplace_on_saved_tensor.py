@@ -12,7 +12,6 @@ from torchlint.api import (
     Guard,
     Note,
     Obj,
-    Operation,
     Read,
     Report,
     Return,
@@ -108,9 +107,7 @@ class _Overwrite(NamedTuple):
 
 def _overwrites(trace: Trace) -> dict[Obj, list[_Overwrite]]:
     targets: list[tuple[Event, Value]] = [(write, write.target) for write in trace.of(Write)]
-    targets += [
-        (op, op.arguments.positional[0]) for op in trace.of(Operation) if is_augmented(op) and op.name in AUGMENTED
-    ]
+    targets += [(op, op.arguments.positional[0]) for op in trace.computing(AUGMENTED) if is_augmented(op)]
     found: dict[Obj, list[_Overwrite]] = {}
     for event, target in targets:
         for when, tensor in objects(target):

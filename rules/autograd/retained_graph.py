@@ -30,6 +30,7 @@ from torchlint.api import (
     Step,
     Store,
     Trace,
+    Value,
     View,
     Write,
     candidates,
@@ -117,13 +118,19 @@ class RetainedGraph(Rule):
             return
         sums: set[object] = set()  # one that a helper returns is stored again by its caller
         for store in trace.of(Store):
-            made = {value.node for value in candidates([store.value])} if store.loop and store.contents else set()
+            if store.loop is None or not store.contents or not (store.holder or _is_arithmetic(store.value)):
+                continue
+            made = {value.node for value in candidates([store.value])}
             if made - sums and (report := _retention(trace, store)) is not None:
                 sums.update(made if store.into == "variable" else ())
                 yield report
         for write in trace.of(Write):
             if write.name == "add_" and is_call(write) and (report := _sum_in_place(trace, write)) is not None:
                 yield report
+
+
+def _is_arithmetic(value: Value) -> bool:
+    return any(obj.origin is not None and obj.origin.name in ACCUMULATING for obj in candidates([value]))
 
 
 def _sum_in_place(trace: Trace, write: Write) -> Report | None:
@@ -180,14 +187,13 @@ def _collects(store: Store, current: Pass) -> bool:
     holder = store.holder
     if holder is None or BOUNDED in holder.roles:
         return False
-    is_keyed_by_pass = store.into == "item" and not sources([store.key] if store.key else []).isdisjoint(
-        current.members()
-    )
-    made = holder
-    while made.owner is not None and made not in current.members():
+    made, members = holder, current.members()
+    while made.owner is not None and made not in members:
         made = made.owner
-    is_older = made.time < current.loop.time and (made not in current.members() or made.cls is not None)
-    return (store.into == "append" or is_keyed_by_pass) and is_older
+    if made.time >= current.loop.time or (made in members and made.cls is None):
+        return False
+    keys = [store.key] if store.into == "item" and store.key else []
+    return store.into == "append" or not sources(keys, current.loop.time).isdisjoint(members)
 
 
 def _adds_up(trace: Trace, store: Store, current: Pass) -> bool:

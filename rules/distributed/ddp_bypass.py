@@ -11,7 +11,6 @@ from torchlint.api import (
     Located,
     Note,
     Obj,
-    Operation,
     Recall,
     Report,
     Rule,
@@ -77,7 +76,7 @@ class DdpBypass(Rule):
     needs = (Backward, Step)
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        wrappers = [event.result for event in trace.of(Operation) if event.name == tables.DDP]
+        wrappers = [event.result for event in trace.computing([tables.DDP])]
         for backward in trace.of(Backward):
             step = next((s for s in trace.between(Step, backward.time) if s.guard & backward.guard), None)
             if step is None or not backward.accumulates or trace.between(Collective, backward.time, step.time):

@@ -13,7 +13,6 @@ from torchlint.api import (
     View,
     candidates,
     constant,
-    function_of,
     tables,
     text,
 )
@@ -62,11 +61,11 @@ class LossBroadcast(Rule):
     needs = (Computation,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        for event in trace.of(Computation):
-            if function_of(event) in tables.ELEMENTWISE_LOSSES:
-                yield from _built_in(trace, event)
-            elif event.name in ("mean", "sum") and len(event.arguments.values()) == 1 and trace.of(Backward):
-                yield from _handwritten(trace, event)
+        for loss in trace.computing(tables.ELEMENTWISE_LOSSES):
+            yield from _built_in(trace, loss)
+        for reduction in trace.computing(("mean", "sum")) if trace.of(Backward) else ():
+            if len(reduction.arguments.values()) == 1:
+                yield from _handwritten(trace, reduction)
 
 
 def _built_in(trace: Trace, loss: Computation) -> Iterator[Report]:

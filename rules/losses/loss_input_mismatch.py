@@ -71,9 +71,9 @@ class LossInputMismatch(Rule):
     needs = (Computation,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        for loss in trace.of(Computation):
+        for loss in trace.computing(REFUSED):
             function = function_of(loss)
-            if function not in REFUSED or (function == "nll_loss" and _is_unreduced(loss)):
+            if function == "nll_loss" and _is_unreduced(loss):
                 continue
             endings = [*_endings(loss.arguments.get(0, "input"), from_train_mode(loss.guard))]
             wrong = [(when, last) for when, last in endings if last is not None and _is_wrong(function, last)]

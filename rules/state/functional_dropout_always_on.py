@@ -80,7 +80,9 @@ class FunctionalDropoutAlwaysOn(Rule):
     needs = (Operation,)
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        for operation in trace.of(Operation):
+        for operation in trace.computing({*tables.DROPOUTS, ATTENTION}):
+            if not isinstance(operation, Operation):
+                continue
             rate = _unconditional_rate(operation)
             if rate is None or operation.arguments.spread or operation.arguments.spread_keywords:
                 continue

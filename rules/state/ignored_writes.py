@@ -60,9 +60,18 @@ class Ignored(NamedTuple):
 
 
 def _attribute_stores(trace: Trace, *names: str) -> Iterator[tuple[Store, Obj]]:
+    return ((store, store.holder) for store in _into(trace, "attribute") if store.slot in names and store.holder)
+
+
+def _into(trace: Trace, kind: str) -> list[Store]:
+    return trace.shared(_stores_by_kind).get(kind, [])
+
+
+def _stores_by_kind(trace: Trace) -> dict[str, list[Store]]:
+    found: dict[str, list[Store]] = {}
     for store in trace.of(Store):
-        if store.into == "attribute" and store.holder is not None and store.slot in names:
-            yield store, store.holder
+        found.setdefault(store.into, []).append(store)
+    return found
 
 
 def _module_flags(trace: Trace) -> Iterator[Ignored]:
@@ -100,9 +109,9 @@ def _module_flags(trace: Trace) -> Iterator[Ignored]:
 
 
 def _misspellings(trace: Trace) -> Iterator[Ignored]:
-    for store in trace.of(Store):
+    for store in _into(trace, "attribute"):
         name, holder = str(store.slot), store.holder
-        if store.into != "attribute" or holder is None or name == "requires_grad" or not MISSPELT.fullmatch(name):
+        if holder is None or name == "requires_grad" or not MISSPELT.fullmatch(name):
             continue
         if (
             holder is not self_of(store.frame)
@@ -133,7 +142,7 @@ def _training_flags(trace: Trace) -> Iterator[Ignored]:
 
 def _optimizer_settings(trace: Trace) -> Iterator[Ignored]:
     stores = [(store, holder) for store, holder in _attribute_stores(trace, *OPTIMIZER_SETTINGS)]
-    for store in trace.of(Store):
+    for store in _into(trace, "item"):
         defaults = store.holder
         if (
             defaults is not None
@@ -160,9 +169,9 @@ def _sets_groups(trace: Trace, store: Store) -> bool:
 
 
 def _state_entries(trace: Trace) -> Iterator[Ignored]:
-    for store in trace.of(Store):
+    for store in _into(trace, "item"):
         state = store.holder
-        if store.into != "item" or not isinstance(state, Dict) or state.kind != "state_dict" or is_augmented(store):
+        if not isinstance(state, Dict) or state.kind != "state_dict" or is_augmented(store):
             continue
         is_kept = any(other.holder is not None for other in trace.flow.stores(state))
         is_named = bool(trace.flow.stores(state))
@@ -190,8 +199,8 @@ def _state_entries(trace: Trace) -> Iterator[Ignored]:
 
 def _copied_groups(trace: Trace) -> Iterator[Ignored]:
     """`for group in optimizer.state_dict()["param_groups"]: group["lr"] = rate`."""
-    for store in trace.of(Store):
-        groups = store.holder.owner if store.into == "item" and store.holder is not None else None
+    for store in _into(trace, "item"):
+        groups = store.holder.owner if store.holder is not None else None
         if (
             not isinstance(groups, View)
             or groups.origin is None
@@ -211,9 +220,11 @@ def _is_read_back(trace: Trace, store: Store) -> bool:
 
 
 def _loop_variables(trace: Trace) -> Iterator[Ignored]:
-    for store in trace.of(Store):
+    for store in _into(trace, "variable"):
+        if store.loop is None or store.previous is None:
+            continue
         old, new = only(store.previous), only(store.value)
-        if store.into != "variable" or store.loop is None or not isinstance(old, View) or not isinstance(new, Obj):
+        if not isinstance(old, View) or not isinstance(new, Obj):
             continue
         if (
             not is_weight(old)

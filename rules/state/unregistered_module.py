@@ -89,13 +89,15 @@ class UnregisteredModule(Rule):
             module, container = store.holder, only(store.value)
             if store.into != "attribute" or module is None or tables.MODULE not in module.roles or module.cls is None:
                 continue
-            if not isinstance(container, Seq | Dict) or _is_managed(trace, module, container, store):
+            if not isinstance(container, Seq | Dict):
                 continue
             layers = [
                 layer
                 for layer in members(container)
                 if _matters(layer) and (_is_built_by(module, layer) or _is_meant_to_learn(trace, layer))
             ]
+            if not layers or _is_managed(trace, module, container, store):
+                continue
             lost = [layer for layer in layers if not _escapes(trace, layer)]
             is_registered = any(layer.holders or trace.training.is_optimized(layer) for layer in layers)
             if lost and not is_registered and not _hides_one_model(container, lost[0]):

@@ -82,6 +82,8 @@ class ProjectModule:
     def source(self) -> Source:
         source = Source(self.path, self.content)
         self._project.held_nodes += source.module.summary.size
+        if self.path != self._project.checked:
+            source.drop_tree()
         return source
 
     def added_folders(self) -> list[Path]:
@@ -119,6 +121,8 @@ class Project:
         self.contents = contents or {}
         #: The size of all that has been parsed.
         self.held_nodes = 0
+        #: The file that is being checked. It is the likeliest to need positions, so it keeps its concrete tree.
+        self.checked: Path | None = None
         self._roots = roots
         self._modules: dict[Path, ProjectModule] = {}
         # With each answer go the questions to the disk that it took, which every later user depends on too.
@@ -131,6 +135,14 @@ class Project:
             self._modules[path] = ProjectModule(self, path, is_folder)
         self.disk.may_read(path)
         return self._modules[path]
+
+    def begin(self, path: Path) -> ProjectModule:
+        """The module that is checked next."""
+        previous = self._modules.get(self.checked) if self.checked else None
+        if previous is not None and "source" in vars(previous):
+            previous.source.drop_tree()
+        self.checked = path
+        return self.module(path)
 
     def resolve(self, importer: ProjectModule, dotted: str, level: int) -> ProjectModule | None:
         key = (importer, dotted, level)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
+from torchlint._deep_stack import collect_young_garbage
 from torchlint._engine.budget import DEEP, GLANCE, SHALLOW, Depth
 from torchlint._engine.calls import MAY_BE_SUBCLASS
 from torchlint._engine.classes import Class, decorator_names
@@ -117,6 +118,7 @@ class Roots:
         final: bool = False,
     ) -> bool:
         """False if the look was too shallow. `cut_short` says that calls were passed over before it began."""
+        collect_young_garbage()
         m, budget = self.m, self.m.budget
         refusals, training_refusals, before = budget.refusals, budget.training_refusals, len(m.events)
         covered = set(m.calls.covered)

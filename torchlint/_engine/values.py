@@ -285,7 +285,11 @@ def candidates(values: Iterable[Value | None]) -> Iterator[Obj]:
         if isinstance(value, Obj):
             yield value
         elif isinstance(value, Choice):
-            yield from candidates([option for _, option in value.options])
+            for _, option in value.options:
+                if isinstance(option, Obj):
+                    yield option
+                elif isinstance(option, Choice):
+                    yield from candidates((option,))
 
 
 def only(value: Value | None) -> Value | None:

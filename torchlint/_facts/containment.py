@@ -6,6 +6,9 @@ guard. A selective guard means "some of them": such a set holds a particular wei
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
 from torchlint._engine.guards import ALWAYS, NEVER, Guard
 from torchlint._engine.values import REPRESENTATIVE, Const, External, Obj
 from torchlint._models.tables import BUFFER, GRADIENT, LAYERS, MODULE, PARAMETER
@@ -13,6 +16,7 @@ from torchlint._models.tensors import root
 
 Weights = tuple[Guard, Obj]
 FOREVER = float("inf")
+T = TypeVar("T")
 
 
 def extent(weights: Obj) -> Obj:
@@ -31,6 +35,7 @@ class Containment:
     def __init__(self) -> None:
         self._ancestors: dict[tuple[Obj, float], dict[Obj, Guard]] = {}
         self._holders: dict[Obj, set[Obj]] = {}
+        self._anchors: dict[Obj, frozenset[Obj]] = {}
         self._within: dict[tuple[Obj, Obj], Guard] = {}
 
     def ancestors(self, obj: Obj, time: float = FOREVER) -> dict[Obj, Guard]:
@@ -81,6 +86,19 @@ class Containment:
                 pending += new
         return self._holders[obj]
 
+    def anchors(self, weights: Obj) -> frozenset[Obj]:
+        """The objects that weights stand for. Two sets overlap only if an anchor of one ever held one of the other."""
+        found = self._anchors.get(weights)
+        if found is None:
+            tensor = root(weights)
+            owner, found = tensor.owner, frozenset({extent(tensor)})
+            if owner is not None and GRADIENT in tensor.roles:
+                found |= self.anchors(owner)
+            elif owner is not None and owner.owner is not None and {REPRESENTATIVE, MODULE} <= owner.roles:
+                found |= {extent(owner.owner)}
+            self._anchors[weights] = found
+        return found
+
     def may_overlap(self, first: Obj, second: Obj) -> Guard:
         return self.within(first, second) | self.within(second, first)
 
@@ -126,3 +144,31 @@ def _picks(filtered: Guard, weights: Obj) -> Guard:
         holds = unknown.node(NEVER, ALWAYS)
         filtered = filtered.given(holds if answer else ~holds)
     return filtered
+
+
+class Index(Generic[T]):
+    """Things that each concern some weights. It finds the few that may overlap other weights, without trying all."""
+
+    def __init__(self, containment: Containment, entries: Iterable[tuple[Obj, T]]) -> None:
+        self._containment = containment
+        self._entries: list[T] = []
+        self._at: dict[Obj, list[int]] = {}
+        self._under: dict[Obj, list[int]] = {}
+        positions: dict[Obj, list[int]] = {}
+        for weights, entry in entries:
+            positions.setdefault(weights, []).append(len(self._entries))
+            self._entries.append(entry)
+        for weights, own in positions.items():
+            for anchor in containment.anchors(weights):
+                self._at.setdefault(anchor, []).extend(own)
+                for holder in containment.ever_held_by(anchor):
+                    self._under.setdefault(holder, []).extend(own)
+
+    def near(self, weights: Obj) -> list[T]:
+        """In the order in which they were given."""
+        found: set[int] = set()
+        for anchor in self._containment.anchors(weights) if self._entries else ():
+            found.update(self._under.get(anchor, ()))
+            for holder in self._containment.ever_held_by(anchor):
+                found.update(self._at.get(holder, ()))
+        return [self._entries[position] for position in sorted(found)]

@@ -10,14 +10,14 @@ from typing import Literal, NamedTuple
 from torchlint._engine.events import Event, Gap, Read, Store
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
 from torchlint._engine.values import Obj, candidates, objects
-from torchlint._facts.containment import FOREVER, Containment, extent
+from torchlint._facts.containment import FOREVER, Containment, Index, extent
 from torchlint._facts.graph import weights_used
 from torchlint._facts.switches import Switches
 from torchlint._facts.timeline import Timeline
 from torchlint._facts.training import Training
 from torchlint._models import tables
 from torchlint._models.events import Backward, Forward, Move, Rebind, Step, Write, ZeroGrad
-from torchlint._models.tables import BUFFER, GRADIENT, UNSEEN
+from torchlint._models.tables import BUFFER, GRADIENT, UNSEEN, WEIGHT_ROLES
 from torchlint._models.tensors import HANDLES, Tensors, View, is_weight, root, views
 
 MAX_HIDDEN_WRITES = 4
@@ -52,7 +52,7 @@ class Storage:
         return self._changes[key]
 
     def _writes(self, weights: Obj, guard: Guard) -> Iterator[Change]:
-        for write in self._weight_writes:
+        for write in self._weight_writes.near(weights):
             whole_state = write.name == "load_state_dict" or any(
                 v.operation == "state_dict" for v in views(write.target)
             )
@@ -92,8 +92,8 @@ class Storage:
             yield Change(event, event.guard - self._training.frozen(weights, event.time), "possible")
 
     @cached_property
-    def _weight_writes(self) -> list[Write]:
-        return [write for write in self._timeline.of(Write) if is_weight(write.target)]
+    def _weight_writes(self) -> Index[Write]:
+        return Index(self._containment, ((w.target, w) for w in self._timeline.of(Write) if is_weight(w.target)))
 
     def in_eval_mode(self, module: Obj, event: Event) -> Guard:
         return self._switches.evaluating(module, event)
@@ -159,13 +159,14 @@ class Storage:
     @cached_property
     def kept(self) -> list[tuple[Guard, Obj, Store]]:
         """Each weight, or view of one, that is put in a variable, an attribute or a container."""
-        return [
-            (when, obj, store)
-            for store in self._timeline.of(Store)
-            if any(map(is_weight, candidates(store.contents)))
-            for when, obj in objects(store.contents, store.guard)
-            if is_weight(obj)
-        ]
+        found = []
+        for store in self._timeline.of(Store):
+            for value in store.contents:
+                # Most are one computed value, which is worth telling at once.
+                is_plain = type(value) is Obj and WEIGHT_ROLES.isdisjoint(value.roles)
+                if not is_plain and any(map(is_weight, candidates([value]))):
+                    found += [(when, obj, store) for when, obj in objects(value, store.guard) if is_weight(obj)]
+        return found
 
     def placements(self, weights: Obj, before: int) -> list[Move]:
         """The moves of the modules that hold `weights`, and of those that they were copied from."""

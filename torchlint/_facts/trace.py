@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, TypeVar
 
+from torchlint._engine.events import Computation, Operation
 from torchlint._engine.roots import Run
 from torchlint._facts.containment import Containment
 from torchlint._facts.flow import Flow
@@ -15,6 +17,8 @@ from torchlint._facts.storage import Storage
 from torchlint._facts.switches import Switches
 from torchlint._facts.timeline import Timeline
 from torchlint._facts.training import Training
+from torchlint._models.events import Forward
+from torchlint._models.tables import LAYER_FUNCTIONS
 
 T = TypeVar("T")
 
@@ -33,6 +37,18 @@ class Trace(Timeline):
         self.flow = Flow(self)
         self.shapes = Shapes()
         self._shared: dict[Callable[[Trace], Any], Any] = {}
+
+    def computing(self, functions: Iterable[str]) -> list[Computation]:
+        """The computations, in order, whose `function_of` is one of these."""
+        found = [event for function in functions for event in self._by_function.get(function, ())]
+        return sorted(found, key=lambda event: event.time)
+
+    @cached_property
+    def _by_function(self) -> dict[str, list[Computation]]:
+        found: dict[str, list[Computation]] = {}
+        for event in (*self.of(Operation), *self.of(Forward)):
+            found.setdefault(LAYER_FUNCTIONS.get(event.name, event.name), []).append(event)
+        return found
 
     def shared(self, analysis: Callable[[Trace], T]) -> T:
         """The result of `analysis(trace)`, worked out once for all the rules that ask."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from torchlint._engine.events import Call, Computation, Event, Gap
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
 from torchlint._engine.values import NAMED, REPRESENTATIVE, Obj, Value, objects
-from torchlint._facts.containment import Containment, Weights, extent
+from torchlint._facts.containment import Containment, Index, Weights, extent
 from torchlint._facts.graph import Graph, Use
 from torchlint._facts.timeline import Timeline
 from torchlint._models.events import Backward, BuildOptimizer, Freeze, SetMode, Step, ZeroGrad
@@ -51,6 +51,11 @@ class Training:
     def __init__(self, timeline: Timeline, containment: Containment, graph: Graph) -> None:
         self._timeline, self._containment, self._graph = timeline, containment, graph
         self._owned: dict[Event, list[Owned]] = {}
+        self._uses: dict[Backward, Index[Use]] = {}
+        self._receives: dict[tuple[Backward, Weights], list[tuple[Guard, Use]]] = {}
+        self._frozen: dict[tuple[Obj, int], Guard] = {}
+        self._clears: dict[tuple[ZeroGrad, Obj], Guard] = {}
+        self._cleared: dict[tuple[Obj, int, int], Guard] = {}
         self._escapes: dict[Obj, list[Event]] = {}
 
     def owned(self, event: Step | ZeroGrad) -> list[Owned]:
@@ -124,8 +129,16 @@ class Training:
 
     def frozen(self, weights: Obj, time: float) -> Guard:
         """The paths on which `weights` are frozen at a time. One that a filter may have caught counts as frozen."""
+        if Freeze not in self._timeline.kinds:
+            return NEVER
+        freezes = self._timeline.between(Freeze, 0, time)
+        if (weights, len(freezes)) not in self._frozen:
+            self._frozen[weights, len(freezes)] = self._frozen_by(freezes, weights)
+        return self._frozen[weights, len(freezes)]
+
+    def _frozen_by(self, freezes: list[Freeze], weights: Obj) -> Guard:
         frozen = NEVER
-        for freeze in self._timeline.between(Freeze, 0, time):
+        for freeze in freezes:
             covered = self._containment.within(weights, freeze.target)
             if LEAF in weights.roles and weights is not freeze.target:
                 covered = covered if REPRESENTATIVE in freeze.target.roles else NEVER
@@ -145,10 +158,15 @@ class Training:
 
     def receives(self, backward: Backward, weights: Weights) -> list[tuple[Guard, Use]]:
         """The uses through which a backward pass adds to the `.grad` of some of `weights`."""
-        if not backward.accumulates:
-            return []
+        if (backward, weights) not in self._receives:
+            self._receives[backward, weights] = self._received(backward, weights) if backward.accumulates else []
+        return self._receives[backward, weights]
+
+    def _received(self, backward: Backward, weights: Weights) -> list[tuple[Guard, Use]]:
+        if backward not in self._uses:
+            self._uses[backward] = Index(self._containment, ((u.weights, u) for u in self._graph.uses(backward)))
         found = []
-        for use in self._graph.uses(backward):
+        for use in self._uses[backward].near(weights[1]):
             guard = self._containment.overlap((use.guard, use.weights), weights)
             if guard and backward.inputs is not None:
                 guard &= any_of(self._containment.overlap((ALWAYS, use.weights), w) for w in objects(backward.inputs))
@@ -162,30 +180,40 @@ class Training:
 
     def cleared(self, weights: Obj, after: int, before: int) -> Guard:
         """The paths on which the gradients of `weights` are, or may have been, cleared between two times."""
-        cleared = any_of(event.guard for event in self.escapes(weights) if after < event.time < before)
-        for clear in self._timeline.between(ZeroGrad, after, before):
-            cleared |= self.clears(clear, weights)
-        return cleared
+        if (weights, after, before) not in self._cleared:
+            cleared = any_of(event.guard for event in self.escapes(weights) if after < event.time < before)
+            for clear in self._timeline.between(ZeroGrad, after, before):
+                cleared |= self.clears(clear, weights)
+            self._cleared[weights, after, before] = cleared
+        return self._cleared[weights, after, before]
 
     def clears(self, clear: ZeroGrad, weights: Obj) -> Guard:
         if not self.is_known(clear):
             return clear.guard
-        covered = any_of(self._containment.may_overlap(weights, owned.weights) for owned in self.owned(clear))
-        return covered if clear.guard.selective else covered & clear.guard
+        if (clear, weights) not in self._clears:
+            covered = any_of(self._containment.may_overlap(weights, owned.weights) for owned in self.owned(clear))
+            self._clears[clear, weights] = covered if clear.guard.selective else covered & clear.guard
+        return self._clears[clear, weights]
 
     def escapes(self, weights: Obj) -> list[Event]:
         """Where code that is out of sight gets hold of `weights`, or of an optimizer."""
         weights = extent(weights)
         if weights not in self._escapes:
-            found: list[Event] = [*self._timeline.of(Gap)]
-            for call, exposed in self.exposures:
-                holders = self._containment.ever_held_by(weights)
-                if any(
-                    OPTIMIZER in o.roles or o in holders or self._containment.may_overlap(weights, o) for o in exposed
-                ):
-                    found.append(call)
+            holders, found = self._containment.ever_held_by(weights), {*self._escapes_of_all}
+            for call, obj in self._exposed.near(weights):
+                if obj in holders or self._containment.may_overlap(weights, obj):
+                    found.add(call)
             self._escapes[weights] = sorted(found, key=lambda event: event.time)
         return self._escapes[weights]
+
+    @cached_property
+    def _escapes_of_all(self) -> list[Event]:
+        calls = (call for call, exposed in self.exposures if any(OPTIMIZER in obj.roles for obj in exposed))
+        return [*self._timeline.of(Gap), *calls]
+
+    @cached_property
+    def _exposed(self) -> Index[tuple[Call, Obj]]:
+        return Index(self._containment, ((obj, (call, obj)) for call, exposed in self.exposures for obj in exposed))
 
     def applies(self, step: Step, backward: Backward) -> bool:
         """Whether a backward pass gives gradients to some of the weights that a step updates."""
@@ -232,8 +260,8 @@ class Training:
             exposed = [obj for _, obj in objects(call.operands) if itself(obj) is root(obj)]
             if (
                 call.receiver is not None
-                and call not in self.forwards
                 and not (call.callee and MODULE in call.callee.roles)
+                and call not in self.forwards
             ):
                 exposed.append(call.receiver)
             if exposed:

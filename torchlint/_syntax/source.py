@@ -37,7 +37,10 @@ class Source:
     def _load(self, document: Document) -> None:
         self.document, self.text = document, document.text
         try:
-            self.module = lower(with_normal_names(parse(self.text), self.text))[0]
+            tree = parse(self.text)
+            normal = with_normal_names(tree, self.text)
+            self.module, nodes = lower(normal)
+            self._lowered = (tree, nodes) if normal is tree else None
         except RecursionError:
             raise OverLimit("the code nests too deeply") from None
         except Unreadable as problem:
@@ -51,7 +54,12 @@ class Source:
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.text)
+        return Layout(self.text, self._lowered)
+
+    def drop_tree(self) -> None:
+        """The concrete tree takes ten times the memory of the IR. If it is needed again, it is parsed again."""
+        self._lowered = None
+        self.__dict__.pop("layout", None)
 
     @property
     def comments(self) -> dict[int, str]:
