@@ -81,7 +81,7 @@ def test_syntax_newer_than_libcst_gets_a_hint(project, monkeypatch):
 
     parse = libcst.parse_module
     monkeypatch.setattr(libcst, "parse_module", lambda text: old_parser(text) if text else parse(text))
-    project.write({"a.py": "x = 1\n"})
+    project.write({"a.py": BUGGY})
     assert project.records()[0]["message"].endswith("upgrade libcst: `pip install --upgrade libcst`")
 
 

@@ -111,7 +111,7 @@ def test_the_users_text_stays_text(project, output_format):
 
 def test_statistics(project):
     calls = "".join(f"def f{i}(x):\n    return f{i + 1}(x) + f{i + 1}(x)\n" for i in range(30))
-    project.write({"a.py": BUGGY, "b.py": BUGGY, "broken.py": "(", "deep.py": calls})
+    project.write({"a.py": BUGGY, "b.py": BUGGY, "broken.py": "(", "deep.py": calls + "f0(x).backward()"})
     done = project.check("--statistics")
     assert (done.returncode, done.stdout) == (1, "2\tTL101\t[*] aliased-snapshot\n1\tTL901\t[ ] unreadable-source\n")
     assert re.search(r"did not follow [1-9]\d* calls and gave up 0 roots\.", done.stderr)
