@@ -11,7 +11,8 @@ from typing import TypeVar
 
 RECURSION_LIMIT = 40_000
 STACK_BYTES = 255 * 1024 * 1024  # just under what Windows allows
-YOUNG_OBJECTS = 10_000
+#: About 150 MB. Few large collections cost less than many small ones, and a short run needs none.
+YOUNG_OBJECTS = 1_200_000
 POLL_SECONDS = 0.2  # on Windows, Ctrl-C does not end a wait
 
 T = TypeVar("T")
@@ -48,7 +49,7 @@ def with_deep_stack(work: Callable[[], T]) -> T:
 
 
 def collect_young_garbage() -> None:
-    """Between two roots, when little is alive and what has died is still in the processor's cache."""
+    """Between two roots, when little is alive."""
     if gc.get_count()[0] > YOUNG_OBJECTS:
         gc.collect(0)
 

@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from torchlint._candidates import Candidate, Site, candidate_in, fix_of
-from torchlint._deep_stack import with_deep_stack
+from torchlint._deep_stack import collect_young_garbage, with_deep_stack
 from torchlint._disk import Question
 from torchlint._engine.guards import TooComplex
 from torchlint._engine.machine import Machine
@@ -28,7 +28,7 @@ from torchlint._input_rules import InputRule, LimitExceeded, UnreadableSource
 from torchlint._models.library import TorchLibrary
 from torchlint._outcome import Effort, Failure, Outcome
 from torchlint._request import Options, Result
-from torchlint._rule import Report, Rule
+from torchlint._rule import SCOPES, Report, Rule, RuleScope
 from torchlint._screen import Screen
 from torchlint._suppression import silences, skips_file
 from torchlint._syntax.problems import OverLimit
@@ -74,8 +74,8 @@ class Linter:
         """`contents` stands in for what is on the disk."""
         self._rules, self._options, self._contents = rules, options, contents or {}
         self._analysing = [rule for rule in rules if not isinstance(rule, InputRule)]
-        scopes = {rule.scope for rule in self._analysing} if options.skipping else {"everything"}
-        self._screens, self._with_plain = "everything" not in scopes, bool(scopes - {"training"})
+        scopes = (rule.scope for rule in self._analysing)
+        self._scope: RuleScope = min(scopes, key=SCOPES.index, default="training") if options.skipping else "everything"
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -100,10 +100,10 @@ class Linter:
 
     def check(self, path: Path) -> Result:
         """It needs `with_deep_stack`, which leaves the collecting of garbage to it."""
-        is_full = self._project.held_nodes > MAX_HELD_NODES
-        if is_full:
+        if self._project.held_nodes > MAX_HELD_NODES:
             self._start_afresh()
-        gc.collect(2 if is_full else 1)
+            gc.collect()
+        collect_young_garbage()
         disk = self._project.disk
         try:
             with disk.recording(counts=False) as asked:
@@ -128,7 +128,7 @@ class Linter:
     def _is_cleared(self, module: ProjectModule) -> bool:
         disk = self._project.disk
         with disk.recording(counts=False) as asked:
-            is_cleared = self._screens and self._screen.clears(module)
+            is_cleared = self._scope != "everything" and self._screen.clears(module)
         disk.asked.update(asked if is_cleared else ())
         return is_cleared
 
@@ -151,7 +151,7 @@ class Linter:
             analysis = _Analysis()
             with disk.recording() as analysis.asked:
                 machine = Machine(self._project, module, TorchLibrary)
-                roots = Roots(machine, partial(self._inspect, module, analysis), self._with_plain)
+                roots = Roots(machine, partial(self._inspect, module, analysis), self._scope)
                 roots.run()
             analysis.effort = Effort(machine.budget.refusals, roots.abandoned)
             self._analyses[module] = analysis

@@ -13,11 +13,10 @@ from pathlib import Path
 from torchlint._errors import UsageError, nearest
 from torchlint._input_rules import LimitExceeded, UnreadableSource
 from torchlint._paths import relative
-from torchlint._rule import Rule
+from torchlint._rule import SCOPES, Rule
 
 ENTRY_POINT_GROUP = "torchlint.rules"
 PACK, LOCAL_FILE = "the rule pack", "the rule file"
-SCOPES = ("everything", "torch", "training")
 CODE = re.compile(r"[A-Z]+[0-9]+")
 NAME = re.compile(r"[a-z][a-z0-9]*(?:-[a-z0-9]+)*")
 #: Tests and probes import pytest and torch, which `check` must do without.

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from torchlint._facts.places import Located
     from torchlint._facts.trace import Trace
 
+#: From the widest to the narrowest. See docs/writing-rules.md.
+RuleScope = Literal["everything", "torch", "training"]
+SCOPES: tuple[RuleScope, ...] = ("everything", "torch", "training")
+
 
 @dataclass(frozen=True)
 class Note:
@@ -45,7 +49,7 @@ class Rule:
     #: A rule that is off by default runs only when it is selected.
     default: ClassVar[bool] = True
     #: The code that it can report in. What lies outside every rule's scope is not interpreted.
-    scope: ClassVar[Literal["everything", "torch", "training"]] = "everything"
+    scope: ClassVar[RuleScope] = "everything"
     #: It is given only the traces that have an event of each of these types.
     needs: ClassVar[tuple[type[Event], ...]] = ()
     #: The `Probe` that `verify` runs, as "module:Class". A leading dot starts from the rule's own package.

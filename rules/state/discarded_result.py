@@ -21,6 +21,7 @@ from torchlint.api import (
     View,
     Write,
     candidates,
+    file_mentions,
     function_of,
     is_call,
     is_sure_tensor,
@@ -138,7 +139,13 @@ def _dropped(trace: Trace, discard: Discard, result: Obj) -> _Dropped | None:
     if name not in tables.OUT_OF_PLACE_METHODS or isinstance(only(given[0]), Seq | Dict):
         return None
     is_tensor = name in tables.TENSOR_ONLY_METHODS or is_sure_tensor(receiver) or is_weight(receiver)
+    # Sockets, streams and widgets have a `detach` too.
+    is_tensor = is_tensor or (name == "detach" and len(given) == 1 and _is_in_torch_code(trace, receiver, discard))
     return _Dropped(receiver) if is_tensor or (name in MOVES and _is_used_as_tensor(trace, receiver)) else None
+
+
+def _is_in_torch_code(trace: Trace, obj: Obj, discard: Discard) -> bool:
+    return _is_used_as_tensor(trace, obj) or file_mentions(discard, "torch", "nn", "backward", "zero_grad")
 
 
 def _is_written_and_dropped(trace: Trace, discard: Discard, result: Obj) -> bool:

@@ -226,12 +226,25 @@ def _is_part_of_training(trace: Trace, event: Computation, call: _ModelCall) -> 
                 return True
         elif is_on_its_data or grad_enabled(event) & event.guard:
             return True
+    if grad_enabled(event) & event.guard and _has_unexplained_backward(trace, event):
+        return True
     for later in trace.flow.downstream(event.result):
         if isinstance(later, Backward) or (isinstance(later, Return) and grad_enabled(event) & event.guard):
             return True
         if isinstance(later, Call) and later.name == "step":
             return True
     return False
+
+
+def _has_unexplained_backward(trace: Trace, event: Computation) -> bool:
+    """Whether a loss follows in the same pass whose way from the model leads through code out of sight."""
+    following = trace.between(Backward, event.time)[:1]
+    return any(
+        backward.loop is not None
+        and backward.loop in passes(event.loop)
+        and not any(use.seen and isinstance(use.event, Forward) for use in trace.graph.uses(backward))
+        for backward in following
+    )
 
 
 def _is_on_new_data(call: _ModelCall, current: Pass) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from torchlint._engine.classes import Class, decorator_names
+from torchlint._engine.bindings import decorator_names
+from torchlint._engine.classes import Class
 from torchlint._engine.containers import flatten
 from torchlint._engine.events import Store
 from torchlint._engine.values import (

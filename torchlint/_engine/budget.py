@@ -29,15 +29,17 @@ DEEP = Depth(400, 10_000, 600)
 
 CEILING_PER_NODE = 4
 POOL_PER_NODE = 1
+#: The tests of one file go through the same code again and again.
+TEST_POOL = 1_000
 MIN_CEILING = 200
 MAX_CALL_DEPTH = 40
 GUARD_WORK_PER_STEP = 8
 
 
 class Budget:
-    def __init__(self, file_size: int) -> None:
+    def __init__(self, file_size: int, is_test: bool) -> None:
         self.steps = 0
-        self._pool = DEEP.ceiling + POOL_PER_NODE * file_size
+        self._pool = (TEST_POOL if is_test else DEEP.ceiling) + POOL_PER_NODE * file_size
         self.depth = SHALLOW
         self.limit = self.ceiling = SHALLOW.ceiling
         #: Calls that were not followed for want of steps, and the calls of training code among them.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from torchlint._engine.budget import GLANCE
+from torchlint._engine.budget import DEEP, GLANCE
 from torchlint._engine.classes import Class
 from torchlint._engine.containers import flatten
 from torchlint._engine.events import Call, Frame
@@ -158,7 +158,10 @@ class Calls:
     ) -> Value:
         m, definition, module = self.m, function.node, function.module
         trains = definition in module.functions_mentioning(m.library.landmarks)
-        recursion = sum(frame.function is not None and frame.function.node is definition for frame in m.frame.stack())
+        recursion, frame = 0, m.frame
+        while frame.caller is not None:
+            recursion += frame.function is not None and frame.function.node is definition
+            frame = frame.caller
         if recursion < MAX_RECURSION and not self._is_placeholder(function, arguments):
             is_root = m.frame.scope is None
             size = 0 if trains or is_root else self._weighed_size(function, arguments)
@@ -223,7 +226,9 @@ class Calls:
         m.frame, m.guard, m.budget.limit = caller, entry, outer_limit
         if not is_root and m.time >= 0:
             self.called.add(definition)
-            if not frame.pruned and m.budget.refusals == refusals:
+            # As a root of its own, it would be given no more than a generous frame of a deep look.
+            had_its_fill = frame.generous and m.budget.depth is DEEP and m.budget.steps <= m.budget.ceiling
+            if not frame.pruned and (had_its_fill or m.budget.refusals == refusals):
                 self.covered.add(definition)
         if not frame.returns:
             del m.raised[raised:]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from torchlint._engine.bindings import decorator_names
 from torchlint._engine.events import Frame, Operation
-from torchlint._engine.project import ProjectModule, bindings
+from torchlint._engine.project import ProjectModule
 from torchlint._engine.values import Arguments, External, Obj, Record, Scope, Super, Value, only
 from torchlint._syntax import ir
 
@@ -18,26 +18,18 @@ if TYPE_CHECKING:
 INERT_BASES = frozenset({"builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"})
 
 
-def decorator_names(decorators: tuple[ir.Expr, ...]) -> Iterator[str]:
-    for decorator in decorators:
-        named = decorator.function if isinstance(decorator, ir.Call) else decorator
-        if isinstance(named, ir.Name | ir.Attribute):
-            yield named.name
-
-
 class Class(Value):
     def __init__(self, node: ir.ClassDef, module: ProjectModule, closure: Scope | None, bases: list[Value]) -> None:
         self.node, self.module, self.closure = node, module, closure
         self.values: dict[str, Value] = {}
+        #: Kept for `method_order.py`.
+        self.effects: dict[str, list[ir.Summary]] = {}
+        self.bindings, self._definitions = module.class_members(node)
         # Keeping the last place of a repeated base gives Python's order for ordinary diamonds.
         chain = [cls for base in bases if isinstance(base, Class) for cls in base.mro]
         self.mro: list[Class] = [self, *reversed(dict.fromkeys(reversed(chain)))]
         #: The qualified names of the bases whose source is not read; "?" for one that has no name.
         self.externals: frozenset[str] = frozenset().union(*map(_externals, bases)) - INERT_BASES
-
-    @cached_property
-    def bindings(self) -> dict[str, list[ir.Stmt]]:
-        return bindings(self.node.body)
 
     def lookup(self, name: str) -> Class | None:
         """The class in the resolution order that defines `name`."""
@@ -48,15 +40,12 @@ class Class(Value):
 
     def definition(self, name: str) -> ir.FunctionDef | None:
         """The `def` that this class itself gives to `name`: for a property, its getter."""
-        found = [s for s in self.bindings.get(name, ()) if isinstance(s, ir.FunctionDef)]
-        plain = [f for f in found if {"setter", "deleter"}.isdisjoint(decorator_names(f.decorators))]
-        return plain[-1] if plain else None
+        return self._definitions.get(name)
 
     @cached_property
     def methods(self) -> dict[str, ir.FunctionDef]:
         """Its own and its inherited methods."""
-        found = ((name, cls.definition(name)) for cls in reversed(self.mro) for name in cls.bindings)
-        return {name: definition for name, definition in found if definition is not None}
+        return {name: definition for cls in reversed(self.mro) for name, definition in cls._definitions.items()}
 
     def reached(self, name: str) -> set[str]:
         """The methods that a method calls on `self`, directly or not, and itself."""

@@ -7,7 +7,7 @@ means the same each time. Sharing can only remove paths, which never adds a find
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING
 
 from torchlint._engine.events import Call, Operation
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from torchlint._engine.machine import Machine
 
 NEGATIONS = {"ne": "eq", "is not": "is", "not in": "in", "ge": "lt", "le": "gt"}
-SHAPE_DEPTH = 4
+SHAPE_DEPTH = MAX_DERIVATIONS = 4
 MAX_SEPARATE_ANSWERS = 2
 MAX_TEST_SIZE = 8
 MAX_PATH_SIZE = 32
@@ -40,34 +40,45 @@ MAX_PATH_SIZE = 32
 
 def shape(value: Value | None, depth: int = SHAPE_DEPTH) -> Hashable:
     """Equal for values that were computed in the same way from the same things."""
-    value = only(value)
-    if isinstance(value, Const):
-        return ("const", value.value)
+    if type(value) is Obj and value.origin is None:
+        return value
     if isinstance(value, Choice):
-        return tuple([(when, shape(option, 0)) for when, option in value.options])
+        value = only(value)
+        if isinstance(value, Choice):
+            return tuple([(when, shape(option, 0)) for when, option in value.options])
+    if type(value) is Const:
+        return ("const", value.value)
     if isinstance(value, Obj) and depth:
         origin = value.origin
         if isinstance(value, Seq) and value.kind in ("tuple", "slice"):
             return (value.kind, *[shape(item.value, depth - 1) for item in value.items])
-        if isinstance(origin, Operation | Call) and value.kind is None and not isinstance(value, Counter):
+        if isinstance(origin, (Operation, Call)) and value.kind is None and not isinstance(value, Counter):
             callee = origin.callee if isinstance(origin, Call) else None
             if callee is None or all(isinstance(argument, Const) for argument in origin.arguments.values()):
                 return (origin.name, callee, *[shape(v, depth - 1) for v in origin.arguments.values()])
     return value
 
 
-def about_a_representative(value: Value, depth: int = 4) -> bool:
-    """Whether a test of this value, such as `"bias" in name`, tells some members of a collection from others."""
-    obj = only(value)
-    if not isinstance(obj, Obj):
-        return False
-    if REPRESENTATIVE in obj.roles:
-        return True
-    sources = [obj.owner, obj.key]
-    if obj.origin is not None and obj.origin.name != "sum":
-        sources += (obj.origin.operands or obj.origin.arguments.positional)[:3]
-        sources.append(obj.origin.receiver if isinstance(obj.origin, Call) else None)
-    return depth > 0 and any(about_a_representative(source, depth - 1) for source in sources if source is not None)
+def about_a_representative(values: Iterable[Value]) -> bool:
+    """Whether a test of these values, such as `"bias" in name`, tells some members of a collection from others."""
+    level: Iterable[Value | None] = values
+    for _ in range(MAX_DERIVATIONS + 1):
+        sources: list[Value | None] = []
+        for value in level:
+            obj = only(value) if isinstance(value, Choice) else value
+            if not isinstance(obj, Obj):
+                continue
+            if REPRESENTATIVE in obj.roles:
+                return True
+            if obj.owner is not None or obj.key is not None:
+                sources += (obj.owner, obj.key)
+            if (origin := obj.origin) is not None and origin.name != "sum":
+                sources += (origin.operands or origin.arguments.positional)[:3]
+                sources.append(origin.receiver if type(origin) is Call else None)
+        if not sources:
+            break
+        level = sources
+    return False
 
 
 class Conditions:
@@ -96,7 +107,7 @@ class Conditions:
         key = (question, *[shape(value) for value in values])
         guard = self._unknowns.get(key)
         if guard is None:
-            guard = fresh(question, values, any(map(about_a_representative, values)))
+            guard = fresh(question, values, about_a_representative(values))
             self.m.put(self._unknowns, key, guard)
         return guard
 

@@ -42,10 +42,10 @@ class Expressions:
         self._evaluators: dict[type, Callable[[Any], Value]] = {
             ir.Name: machine.names.load,
             ir.Literal: lambda node: Const(node.value),
-            ir.Attribute: lambda node: machine.attributes.load(self.evaluate(node.value), node.name, node),
+            ir.Attribute: self._attribute,
             ir.Subscript: self._subscript,
             ir.Call: self._call,
-            ir.Operator: lambda node: self.operate(node.name, [self.evaluate(o) for o in node.operands], node),
+            ir.Operator: self._operator,
             ir.Not: lambda node: self.outcome(~self.test(node.operand), node),
             ir.BoolOp: self._boolean,
             ir.Compare: self._compare,
@@ -98,9 +98,11 @@ class Expressions:
             folded = self._fold(name, operands)
             if folded is not None:
                 return folded
-        instance, method = only(left), f"__{name.rstrip('_')}__"
-        if isinstance(instance, Obj) and instance.cls and name != "format" and instance.cls.lookup(method):
-            return self.m.calls.method(left, method, Arguments(operands[1:]), node)
+        instance = only(left)
+        if isinstance(instance, Obj) and instance.cls and name != "format":
+            method = f"__{name.rstrip('_')}__"
+            if instance.cls.lookup(method):
+                return self.m.calls.method(left, method, Arguments(operands[1:]), node)
         if name in ("add", "mul", "or_"):
             joined = self.m.containers.combine(name, left, right, node)
             if joined is not None:
@@ -133,6 +135,12 @@ class Expressions:
             return self.m.loops.counter(old.value, False, node)
         return None
 
+    def _attribute(self, node: ir.Attribute) -> Value:
+        return self.m.attributes.load(self._evaluators[type(node.value)](node.value), node.name, node)
+
+    def _operator(self, node: ir.Operator) -> Value:
+        return self.operate(node.name, [*map(self.evaluate, node.operands)], node)
+
     def _subscript(self, node: ir.Subscript) -> Value:
         return self.m.containers.load(self.evaluate(node.value), self.evaluate(node.index), node)
 
@@ -146,9 +154,12 @@ class Expressions:
         return m.calls.call(callee, self._arguments(node), node)
 
     def _arguments(self, node: ir.Call) -> Arguments:
-        m, arguments = self.m, Arguments()
+        m, arguments = self.m, Arguments([], {})
         for expression in node.positional:
-            value = self.evaluate(expression)
+            value = self._evaluators[type(expression)](expression)
+            if type(expression) is not ir.Starred and not arguments.spread:
+                arguments.positional.append(value)
+                continue
             members = m.containers.exact(value) if type(expression) is ir.Starred else [value]
             if members is None:
                 arguments.spread += (value,)

@@ -12,7 +12,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator
 
-_ranks = itertools.count(1)
+NUMBER_BITS = 48
+_ranks, _numbers = itertools.count(1), itertools.count(2)
 
 
 class TooComplex(Exception):
@@ -22,13 +23,10 @@ class TooComplex(Exception):
 class Meter:
     """Counts the work done on guards, since a few formulas take exponential time."""
 
-    work = 0
-    limit = float("inf")
+    __slots__ = ("limit", "work")
 
-    def charge(self) -> None:
-        self.work += 1
-        if self.work > self.limit:
-            raise TooComplex
+    def __init__(self) -> None:
+        self.work, self.limit = 0, float("inf")
 
 
 meter = Meter()
@@ -44,26 +42,29 @@ class Unknown:
         #: What is asked ("truth", "none", "eq", "lt", "in", ...), and of which values.
         self.question, self.values = question, values
         self.selective = selective
-        self.nodes: dict[tuple[Guard, Guard], Guard] = {}
-        self.conjunctions: dict[tuple[Guard, Guard], Guard] = {}
-        self.disjunctions: dict[tuple[Guard, Guard], Guard] = {}
+        # Each key is the numbers of two guards in one, which unlike a tuple is no work for the garbage collector.
+        self.nodes: dict[int, Guard] = {}
+        self.conjunctions: dict[int, Guard] = {}
+        self.disjunctions: dict[int, Guard] = {}
 
     def node(self, no: Guard, yes: Guard) -> Guard:
         if no is yes:
             return no
-        found = self.nodes.get((no, yes))
+        key = no._number << NUMBER_BITS | yes._number
+        found = self.nodes.get(key)
         if found is None:
-            found = self.nodes[no, yes] = Guard(self, no, yes)
+            found = self.nodes[key] = Guard(self, no, yes)
         return found
 
 
 class Guard:
     """A set of paths. Combine with `&`, `|`, `-` and `~`; it is true if it holds any path."""
 
-    __slots__ = ("_negation", "_no", "_size", "_unknown", "_yes", "selective")
+    __slots__ = ("_negation", "_no", "_number", "_size", "_unknown", "_yes", "selective")
 
     def __init__(self, unknown: Unknown, no: Guard, yes: Guard) -> None:
         self._unknown, self._no, self._yes = unknown, no, yes
+        self._number = next(_numbers)
         self._negation: Guard | None = None
         self._size: int = 1 + no._size + yes._size  # an upper bound
         #: Whether it picks some members out of a collection, as `if "bias" in name` does.
@@ -87,12 +88,14 @@ class Guard:
             return NEVER
         if self._unknown.rank < other._unknown.rank:
             self, other = other, self
-        unknown = self._unknown
-        found = unknown.conjunctions.get((self, other))
+        unknown, key = self._unknown, self._number << NUMBER_BITS | other._number
+        found = unknown.conjunctions.get(key)
         if found is None:
-            meter.charge()
+            meter.work += 1
+            if meter.work > meter.limit:
+                raise TooComplex
             no, yes = (other._no, other._yes) if other._unknown is unknown else (other, other)
-            found = unknown.conjunctions[self, other] = unknown.node(self._no & no, self._yes & yes)
+            found = unknown.conjunctions[key] = unknown.node(self._no & no, self._yes & yes)
         return found
 
     def __or__(self, other: Guard) -> Guard:
@@ -102,16 +105,18 @@ class Guard:
             return other
         if self._unknown.rank < other._unknown.rank:
             self, other = other, self
-        unknown = self._unknown
-        found = unknown.disjunctions.get((self, other))
+        unknown, key = self._unknown, self._number << NUMBER_BITS | other._number
+        found = unknown.disjunctions.get(key)
         if found is None:
-            meter.charge()
+            meter.work += 1
+            if meter.work > meter.limit:
+                raise TooComplex
             no, yes = (other._no, other._yes) if other._unknown is unknown else (other, other)
-            found = unknown.disjunctions[self, other] = unknown.node(self._no | no, self._yes | yes)
+            found = unknown.disjunctions[key] = unknown.node(self._no | no, self._yes | yes)
         return found
 
     def __sub__(self, other: Guard) -> Guard:
-        return self & ~other
+        return self if other is NEVER else self & ~other
 
     def implies(self, other: Guard) -> bool:
         return self & other is self
@@ -186,6 +191,7 @@ def _constants() -> tuple[Guard, Guard]:
     never, always = Guard.__new__(Guard), Guard.__new__(Guard)
     never._negation, always._negation = always, never
     never.selective = always.selective = False
+    never._number, always._number = 0, 1
     never._size = always._size = 0
     return never, always
 

@@ -17,6 +17,8 @@ class Library(Protocol):
     sure_landmarks: frozenset[str]
     #: Names whose mention marks a function as one that handles weights, the landmarks among them.
     vocabulary: frozenset[str]
+    #: Names of which code must mention one, to give the models anything to do.
+    cues: frozenset[str]
     #: Top-level packages that are known by name, and whose source is never read.
     packages: frozenset[str]
 

@@ -59,7 +59,7 @@ class Machine:
         self._aside_time = BEFORE_THE_ROOT
         self._undo: list[tuple[Any, Any, object]] = []
 
-        self.budget = Budget(module.source.module.summary.size)
+        self.budget = Budget(module.source.module.summary.size, module.is_test)
         self.names = Names(self)
         self.attributes = Attributes(self)
         self.builtins = Builtins(self)
@@ -182,12 +182,9 @@ class Machine:
         self._undo.append((obj, field, getattr(obj, field)))
         setattr(obj, field, value)
 
-    @contextmanager
-    def only_if(self, condition: Guard) -> Iterator[None]:
-        entry = self.guard
-        self.guard &= condition
-        yield
-        self.guard = entry
+    def only_if(self, condition: Guard) -> _Narrowed:
+        """For a `with` statement."""
+        return _Narrowed(self, condition)
 
     @contextmanager
     def trial(self) -> Iterator[None]:
@@ -224,3 +221,19 @@ class Machine:
             self.guard, self.frame, self.loop, self.contexts, self.events, self.raised, self._undo, self.changes = state
             if time >= 0:
                 self._aside_time, self.time = self.time, time
+
+
+class _Narrowed:
+    """A class, since a generator's context manager costs three times as much."""
+
+    __slots__ = ("_entry", "_machine")
+
+    def __init__(self, machine: Machine, condition: Guard) -> None:
+        self._machine, self._entry = machine, machine.guard
+        machine.guard &= condition
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._machine.guard = self._entry

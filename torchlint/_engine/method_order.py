@@ -12,9 +12,11 @@ MAX_PROVIDERS = 3
 
 def _effects(cls: Class, name: str) -> list[ir.Summary]:
     """A method's summary, and those of the functions beside its class that it may hand `self` to."""
-    method, bindings = cls.methods[name], (cls.lookup(name) or cls).module.bindings
-    helpers = (bindings[mentioned][-1] for mentioned in bindings.keys() & method.summary.names)
-    return [method.summary, *(helper.summary for helper in helpers if isinstance(helper, ir.FunctionDef))]
+    if name not in cls.effects:
+        method, bindings = cls.methods[name], (cls.lookup(name) or cls).module.bindings
+        helpers = (bindings[mentioned][-1] for mentioned in bindings.keys() & method.summary.names)
+        cls.effects[name] = [method.summary, *(h.summary for h in helpers if isinstance(h, ir.FunctionDef))]
+    return cls.effects[name]
 
 
 def forget_mutable_state(cls: Class, instance: Obj) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from torchlint._engine.events import Frame
 from torchlint._engine.guards import ALWAYS
 from torchlint._engine.project import ProjectModule
-from torchlint._engine.values import Const, Dict, External, Namespace, Scope, Seq, Value
+from torchlint._engine.values import Choice, Const, Dict, External, Namespace, Scope, Seq, Value
 from torchlint._syntax import ir
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Names:
         while scope is not None:
             value = scope.variables.get(name)
             if value is not None:
-                return m.narrow(value)
+                return m.narrow(value) if type(value) is Choice else value
             scope = scope.parent
         return self.global_value(m.frame.module, name, node)
 
@@ -70,7 +70,7 @@ class Names:
         return found
 
     def global_value(self, module: ProjectModule, name: str, node: ir.Node) -> Value:
-        variables = self._scope_of(module).variables
+        variables = (self._globals.get(module) or self._scope_of(module)).variables
         value = variables.get(name)
         if value is None:
             value = variables[name] = self._defined(module, name) or self._undefined(module, name, node)

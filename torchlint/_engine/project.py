@@ -7,11 +7,12 @@ directory or on the other files of a run.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from torchlint._disk import Disk, Question
+from torchlint._engine.bindings import Bindings, bindings, definitions, top_level
 from torchlint._engine.search_path import added_folders
 from torchlint._syntax import ir
 from torchlint._syntax.problems import Unreadable
@@ -23,47 +24,6 @@ INIT = "__init__.py"
 _SYS_PATH = re.compile(rb"sys[\s\\]*\.[\s\\]*path")
 
 
-def top_level(block: ir.Block) -> Iterator[ir.Stmt]:
-    """The statements of a block and of the compound statements in it, without entering definitions."""
-    for statement in block:
-        yield statement
-        if isinstance(statement, ir.If | ir.While | ir.For):
-            yield from top_level(statement.body + statement.orelse)
-        elif isinstance(statement, ir.With):
-            yield from top_level(statement.body)
-        elif isinstance(statement, ir.Try):
-            yield from top_level(sum(statement.handlers, statement.body) + statement.final)
-
-
-def _target_names(target: ir.Expr | None) -> Iterator[str]:
-    if isinstance(target, ir.Name):
-        yield target.name
-    elif isinstance(target, ir.Starred):
-        yield from _target_names(target.value)
-    elif isinstance(target, ir.Display):
-        for element in target.elements:
-            yield from _target_names(element)
-
-
-def bindings(block: ir.Block) -> dict[str, list[ir.Stmt]]:
-    """The statements that bind each name of a module or a class."""
-    found: dict[str, list[ir.Stmt]] = {}
-    for statement in top_level(block):
-        if isinstance(statement, ir.FunctionDef | ir.ClassDef):
-            names = [statement.name]
-        elif isinstance(statement, ir.Import):
-            names = [statement.alias]
-        elif isinstance(statement, ir.Assign):
-            names = [name for target in statement.targets for name in _target_names(target)]
-        elif isinstance(statement, ir.AugAssign | ir.For | ir.With):
-            names = list(_target_names(statement.target))
-        else:
-            continue
-        for name in names:
-            found.setdefault(name, []).append(statement)
-    return found
-
-
 class ProjectModule:
     """A file, or a folder without `__init__.py`. It is parsed when its content is first asked for."""
 
@@ -71,6 +31,7 @@ class ProjectModule:
         self._project, self.path = project, path
         self.folder = path if is_folder else path.parent
         self.is_package = is_folder or path.name == INIT
+        self._classes: dict[ir.ClassDef, tuple[Bindings, dict[str, ir.FunctionDef]]] = {}
         self._mentioning: dict[frozenset[str], frozenset[ir.FunctionDef]] = {}
 
     @cached_property
@@ -93,19 +54,32 @@ class ProjectModule:
         return added_folders(top_level(self.source.module.body), self.path)
 
     @cached_property
-    def bindings(self) -> dict[str, list[ir.Stmt]]:
+    def bindings(self) -> Bindings:
         return bindings(self.source.module.body)
+
+    def class_members(self, node: ir.ClassDef) -> tuple[Bindings, dict[str, ir.FunctionDef]]:
+        if node not in self._classes:
+            bound = bindings(node.body)
+            self._classes[node] = (bound, definitions(bound))
+        return self._classes[node]
+
+    @cached_property
+    def is_test(self) -> bool:
+        """Its name is not enough, since research code calls its evaluation script `test.py`."""
+        is_named_so = self.path.stem.startswith("test_") or self.path.stem.endswith("_test")
+        return is_named_so and not self.bindings.keys().isdisjoint({"pytest", "unittest", "TestCase"})
 
     def mentions(self, names: frozenset[str]) -> bool:
         return bool(self.functions_mentioning(names) or names & self.source.module.summary.names)
 
     def functions_mentioning(self, names: frozenset[str]) -> frozenset[ir.FunctionDef]:
-        """The functions that mention one of the names, or the name of such a function of this module."""
+        """The functions that mention one of the names, something imported by it, or such a function of this module."""
         if names not in self._mentioning:
             tree = self.source.module
             classes = {method: s.name for s in tree.body if isinstance(s, ir.ClassDef) for method in s.body}
             found: set[ir.FunctionDef] = set()
-            wanted = names
+            imports = (statement for statement in top_level(tree.body) if isinstance(statement, ir.Import))
+            wanted = names.union(s.alias for s in imports if s.member in names or s.module.partition(".")[0] in names)
             while wanted:
                 new = [f for f in tree.functions if f not in found and not wanted.isdisjoint(f.summary.names)]
                 found.update(new)

@@ -14,15 +14,15 @@ from functools import partial
 from typing import Literal
 
 from torchlint._deep_stack import collect_young_garbage
+from torchlint._engine.bindings import decorator_names, top_level
 from torchlint._engine.budget import DEEP, GLANCE, SHALLOW, Depth
 from torchlint._engine.calls import MAY_BE_SUBCLASS
-from torchlint._engine.classes import Class, decorator_names
+from torchlint._engine.classes import Class
 from torchlint._engine.containers import flatten
 from torchlint._engine.events import Call, Discard, Event, Frame, Gap, Iterate, Operation, Recall, Return, Store
 from torchlint._engine.guards import ALWAYS, Guard, TooComplex
 from torchlint._engine.machine import Machine
 from torchlint._engine.method_order import CONSTRUCTORS, forget_mutable_state, providers_of
-from torchlint._engine.project import top_level
 from torchlint._engine.unseen import unknown_arguments
 from torchlint._engine.values import (
     Arguments,
@@ -35,6 +35,7 @@ from torchlint._engine.values import (
     is_one_shot,
     options,
 )
+from torchlint._rule import RuleScope
 from torchlint._syntax import ir
 
 MAX_CONSTRUCTOR_SIZE = 300
@@ -67,9 +68,9 @@ def _outlasts_its_call(event: Event) -> bool:
 
 
 class Roots:
-    def __init__(self, machine: Machine, inspect: Callable[[Run], None], with_plain: bool = True) -> None:
+    def __init__(self, machine: Machine, inspect: Callable[[Run], None], scope: RuleScope = "everything") -> None:
         self.m = machine
-        self._inspect, self._with_plain = inspect, with_plain
+        self._inspect, self._scope = inspect, scope
         self._module = machine.frame.module
         self._training = self._module.functions_mentioning(machine.library.landmarks)
         self._surely_training = self._module.functions_mentioning(machine.library.sure_landmarks)
@@ -188,7 +189,7 @@ class Roots:
         plain = [definition.name for definition in entries if definition in own and self._is_plain(definition)]
         entries = [definition for definition in entries if definition.name not in plain]
         names = [HOOKS, *(definition.name for definition in entries if definition.name not in CONSTRUCTORS)]
-        if self._with_plain and plain:
+        if plain and (self._scope == "everything" or (self._scope == "torch" and self._is_about_torch(cls))):
             self._run_plain_methods(cls, own, plain)
         for again in (False, True) if entries else ():
             try:
@@ -204,6 +205,15 @@ class Roots:
             return False
         return not self.m.library.touches_storage(summary.names)
 
+    def _is_about_torch(self, cls: Class) -> bool:
+        library = self.m.library
+        if "?" in cls.externals or any(base.partition(".")[0] in library.packages for base in cls.externals):
+            return True
+        return any(
+            "*" in base.module.bindings or not base.module.functions_mentioning(library.cues).isdisjoint(base.node.body)
+            for base in cls.mro
+        )
+
     def _run_plain_methods(self, cls: Class, own: list[ir.FunctionDef], names: list[str]) -> None:
         """On a machine of their own, so that the other roots are the same whether these run or not."""
         machine = Machine(self.m.project, self._module, self.m.make_library)
@@ -211,10 +221,20 @@ class Roots:
         with suppress(TooComplex, RecursionError):
             with machine.aside(Frame(self._module, None, generous=True)):
                 separate = machine.classes.define(cls.node)
-            roots._run_methods(separate, own, [name for name in names if name not in CONSTRUCTORS], False)
+            roots._glance_at(separate, own, [name for name in names if name not in CONSTRUCTORS])
 
-    def _construct(self, cls: Class) -> Obj:
+    def _glance_at(self, cls: Class, own: list[ir.FunctionDef], names: list[str]) -> None:
+        instance = self._construct(cls, own, GLANCE)
+        for name in names:
+            definition, calls = cls.methods[name], self.m.calls
+            if definition not in calls.covered and name not in self.m.library.hooks(instance):
+                play = partial(self._run_method, cls, instance, name)
+                self._look("method", definition.summary.size, definition in calls.called, play, GLANCE, final=True)
+
+    def _construct(self, cls: Class, own: list[ir.FunctionDef], depth: Depth) -> Obj:
+        """The constructor is a root of its own, and the start of each method's trace."""
         m = self.m
+        m.budget.start(min(sum(definition.summary.size for definition in own), MAX_CONSTRUCTOR_SIZE), depth)
         instance = m.classes.blank(cls, cls.node)
         instance.add_role(MAY_BE_SUBCLASS)
         holder, constructor = cls.lookup("__init__"), cls.methods.get("__init__")
@@ -224,6 +244,9 @@ class Roots:
             arguments = Arguments(spread_keywords=(m.unknown(cls.node),))
         m.classes.initialize(instance, cls, arguments, cls.node)
         forget_mutable_state(cls, instance)
+        self._inspect(Run("method", m.events, m.raised, False))
+        m.events[:] = filter(_outlasts_its_call, m.events)
+        m.emit(Gap(), cls.node)
         return instance
 
     def _run_methods(self, cls: Class, own: list[ir.FunctionDef], names: list[str], again: bool) -> list[str]:
@@ -231,12 +254,8 @@ class Roots:
         m, refusals = self.m, self.m.budget.refusals
         size = sum(definition.summary.size for definition in own)
         constructor_depth = DEEP if again else self._first_depth(*own) if self._training.intersection(own) else GLANCE
-        m.budget.start(min(size, MAX_CONSTRUCTOR_SIZE), constructor_depth)
-        instance = self._construct(cls)
+        instance = self._construct(cls, own, constructor_depth)
         cut_short = m.budget.refusals > refusals and constructor_depth is not DEEP
-        self._inspect(Run("method", m.events, m.raised, False))
-        m.events[:] = filter(_outlasts_its_call, m.events)
-        m.emit(Gap(), cls.node)
         hooks, postponed = m.library.hooks(instance), []
         for name in names:
             definition = cls.methods.get(name)

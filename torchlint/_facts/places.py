@@ -58,6 +58,7 @@ def seen_from(located: Located, other: Located) -> Place:
 def text(located: Located) -> str:
     """The source at a place, on one line and cut to a readable length."""
     words = " ".join(located.frame.module.source.excerpt(located.node.id).split())
+    words = words.replace("( ", "(").replace(", )", ")").replace(" )", ")")  # where a call was spread over lines
     return words if len(words) <= MAX_TEXT else words[: MAX_TEXT - 3] + "..."
 
 

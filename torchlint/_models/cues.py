@@ -6,7 +6,9 @@ import re
 
 from torchlint._models import tables
 
-_PACKAGES = "torch|lightning|accelerat|fabric|fastai|transformers|trl"
+_PACKAGES = frozenset(
+    "torch lightning pytorch_lightning lightning_fabric accelerate accelerator fabric fastai transformers trl".split()
+)
 #: The attributes that reveal a role in an object of unknown type.
 _ATTRIBUTES = (
     tables.PARAMETER_NAMES
@@ -16,7 +18,8 @@ _ATTRIBUTES = (
         "backward zero_grad grad _grad param_groups add_param_group parameters named_parameters buffers named_buffers "
         "modules named_modules children named_children state_dict load_state_dict forward train eval training "
         "requires_grad requires_grad_ unscale_ clip_grad_norm_ clip_grad_value_ wait_for_everyone gather_for_metrics "
-        "to cuda cpu float half double long clone".split()
+        "to detach cuda cpu float half double long clone".split()
     )
 )
-CUES = re.compile(rf"{_PACKAGES}|[.'\"]\s*(?:{'|'.join(sorted(_ATTRIBUTES))})\b")
+CUE_NAMES = _PACKAGES | _ATTRIBUTES
+CUES = re.compile(rf"{'|'.join(sorted(_PACKAGES))}|[.'\"]\s*(?:{'|'.join(sorted(_ATTRIBUTES))})\b")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from torchlint._engine.containers import flatten
 from torchlint._engine.events import Call, Event, Iterate, Operation, Store
@@ -25,8 +26,9 @@ from torchlint._engine.values import (
 from torchlint._models import fastai, huggingface, lightning, naming, tables
 from torchlint._models.accelerate import ACCELERATOR, FABRIC, Launchers
 from torchlint._models.contexts import Contexts
+from torchlint._models.cues import CUE_NAMES
 from torchlint._models.distributed import Distributed
-from torchlint._models.events import Backward, Move, Recur, Save, Step
+from torchlint._models.events import Backward, Collective, Move, Recur, Save, Step
 from torchlint._models.fastai import Fastai
 from torchlint._models.huggingface import HuggingFace
 from torchlint._models.lightning import LIGHTNING_MODULE, TRAINER, Lightning
@@ -39,6 +41,7 @@ from torchlint._syntax import ir
 CONTAINER_TYPES = frozenset(f"builtins.{name}" for name in ("list", "tuple", "dict", "set", "str", "int", "float"))
 
 
+@lru_cache(maxsize=4096)
 def _role(kind: str) -> str | None:
     package, _, name = kind.rpartition(".")
     if kind == LIGHTNING_MODULE or (package == "torch.nn" and name[:1].isupper() and name != "Parameter"):
@@ -53,13 +56,14 @@ def _role(kind: str) -> str | None:
 class TorchLibrary:
     sure_landmarks = frozenset({"backward", "manual_backward"})
     landmarks = sure_landmarks | frozenset(
-        "step zero_grad optim fit training_step RNN GRU LSTM RNNCell GRUCell LSTMCell".split()
+        "step zero_grad optim fit training_step RNN GRU LSTM RNNCell GRUCell LSTMCell init_process_group".split()
     )
     vocabulary = landmarks | frozenset(
         "parameters named_parameters state_dict load_state_dict Parameter weight grad autocast copy_ "
         "all_reduce all_gather barrier".split()
     )
     packages = frozenset("torch numpy lightning pytorch_lightning lightning_fabric accelerate fastai".split())
+    cues = CUE_NAMES
     canonical = staticmethod(naming.canonical)
     star_import = staticmethod(naming.star_import)
 
@@ -281,7 +285,7 @@ class TorchLibrary:
         return isinstance(manager.origin, Call) and "raises" in manager.origin.name.lower()
 
     def is_training(self, event: Event) -> bool:
-        return isinstance(event, Backward | Step | Recur)
+        return isinstance(event, Backward | Step | Recur | Collective)
 
     def is_instance(self, obj: Obj, type_name: str) -> bool | None:
         if type_name == "torch.Tensor":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from torchlint._models import tables
 
@@ -36,6 +37,7 @@ _HOMES = {
 }
 
 
+@lru_cache(maxsize=4096)
 def canonical(name: str) -> str:
     for pattern, replacement in _SPELLINGS:
         if match := pattern.fullmatch(name):

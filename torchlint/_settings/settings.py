@@ -21,7 +21,7 @@ from torchlint._settings.patterns import Patterns
 DEFAULT_EXCLUDES = (
     ".bzr", ".direnv", ".eggs", ".git", ".git-rewrite", ".hg", ".ipynb_checkpoints", ".mypy_cache", ".nox", ".pants.d",
     ".pyenv", ".pytest_cache", ".pytype", ".ruff_cache", ".svn", ".tox", ".venv", ".vscode", "__pycache__",
-    "__pypackages__", "_build", "buck-out", "dist", "node_modules", "site-packages", "venv", DEFAULT_FOLDER,
+    "__pypackages__", "_build", "buck-out", "dist", "node_modules", "site-packages", "venv", DEFAULT_FOLDER, "._*",
 )  # fmt: skip
 
 

@@ -43,7 +43,9 @@ def _syntax_error(text: str, error: BaseException) -> Unreadable:
     row = min(max(getattr(error, "raw_line", 1), 1), len(lines))
     cause = " ".join(str(getattr(error, "message", error)).split())
     if exact is None:
-        return Unreadable(f"libcst cannot parse this valid Python ({cause}); {UPGRADE}", row, 1, lines[row - 1])
+        return Unreadable(
+            f"libcst cannot parse this valid Python ({cause}); reword it, or {UPGRADE}", row, 1, lines[row - 1]
+        )
     hint = f"if this is the syntax of a newer Python, {UPGRADE}"
     if not isinstance(exact, SyntaxError):
         return Unreadable(f"syntax error: {exact if isinstance(exact, ValueError) else cause}", row)
