@@ -38,3 +38,4 @@ def test_guards_are_sets_of_paths(first, second):
     assert (one is other) == (worlds == other_worlds)
     assert one.implies(other) == (worlds <= other_worlds)
     assert one.given(other) & other is one & other
+    assert one.meets(other) == bool(worlds & other_worlds)

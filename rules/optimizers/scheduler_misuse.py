@@ -26,6 +26,7 @@ from torchlint.api import (
     option,
     pass_of,
     route,
+    self_of,
     tables,
     text,
 )
@@ -186,6 +187,9 @@ def _is_forgotten(trace: Trace, build: BuildScheduler, updates: list[Step]) -> b
     names = {str(store.slot) for store in trace.flow.stores(scheduler) if store.into in ("variable", "attribute")}
     holders = [holder for holder, _, _ in scheduler.holders]
     if trace.kind == "hooks":
+        builder, module = build.frame.function, self_of(build.frame)
+        if builder and builder.owner and module and module.cls and builder.owner.node is not module.cls.node:
+            return False  # a base class offers it, and this subclass need not use it
         methods = [method.summary for holder in holders if holder.cls for method in holder.cls.methods.values()]
         may_step = any("step" in method.names and not names.isdisjoint(method.self_reads) for method in methods)
         return updates[0].by is None and not may_step and not file_mentions(updates[0], *LIGHTNING_SCHEDULERS)
