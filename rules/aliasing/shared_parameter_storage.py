@@ -144,6 +144,10 @@ def _on_a_weight(trace: Trace, share: Share) -> Iterator[Report]:
         return
     if _replaces_a_layer(trace, share):
         return
+    if _is_shallow_copy(share) and any(
+        root(s.target) is root(share.source) for s in trace.between(Share, 0, share.time)
+    ):
+        return  # a copy of a shallow copy: the first one is at fault
     effect = "puts two sets of weights on one storage, so updating one changes the other"
     for written, other in ((share.target, share.source), (share.source, share.target)):
         for change in _updates(trace, share, written, share.time):

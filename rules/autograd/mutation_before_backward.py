@@ -14,6 +14,7 @@ from torchlint.api import (
     Forward,
     Guard,
     Note,
+    Obj,
     Operation,
     Read,
     Rebind,
@@ -28,6 +29,7 @@ from torchlint.api import (
     ZeroGrad,
     any_of,
     callee,
+    candidates,
     constant,
     in_one_pass,
     objects,
@@ -182,11 +184,20 @@ def _saved(trace: Trace, use: Use, change: Change) -> Saved | None:
     whole_model = target is None or REPRESENTATIVE in target.roles
     if layer is None:
         return "unseen layers" if whole_model or fed_by_graph or use.seen else None
+    if target is not None and isinstance(event, Rebind) and not _is_its_weight(target, use.weights):
+        return None
     if layer.saves == "always" or (layer.saves == "for the input" and fed_by_graph):
         return "seen"
     alone = not any(other.layer and other.weights is not use.weights for other in trace.graph.all_uses)
     replaced = isinstance(event, Step) or (isinstance(event, Write) and event.name == "load_state_dict")
     return "one layer" if layer.saves == "for the input" and replaced and alone else None
+
+
+def _is_its_weight(tensor: Obj, layer: Obj) -> bool:
+    """A layer does not read a parameter that was only registered on it, as the vectors of a spectral norm are."""
+    return (
+        REPRESENTATIVE in tensor.roles or tensor.name == "weight" or tensor in candidates([layer.attrs.get("weight")])
+    )
 
 
 def _operation_saves(trace: Trace, use: Use) -> bool:

@@ -254,7 +254,8 @@ def _sure_history(tensor: Obj, guard: Guard, since: int) -> Iterator[tuple[Obj, 
 
 
 def _trained_graph(trace: Trace, tensor: Obj, guard: Guard, backwards: list[Backward], current: Pass) -> Note | None:
-    if not any(pass_of(step, current.loop) is current for step in trace.of(Step)):
+    steps = [step for step in trace.of(Step) if pass_of(step, current.loop) is current]
+    if all(_is_picked_by(trace, step.optimizer, current) for step in steps):
         return None
     history = dict(_sure_history(tensor, guard, current.loop.time))
     for backward in backwards:
@@ -271,6 +272,15 @@ def _trained_graph(trace: Trace, tensor: Obj, guard: Guard, backwards: list[Back
                 ):
                     return Note(backward, "does not free the graph's nodes", "backward")
     return None
+
+
+def _is_picked_by(trace: Trace, obj: Obj, current: Pass) -> bool:
+    """A loop over agents or discriminators keeps one graph for each, and not one for each step."""
+    holders = trace.containment.ever_held_by(obj)
+    if not current.members().isdisjoint([*holders, *candidates(holder.key for holder in holders)]):
+        return True
+    listed = (store for store in trace.flow.stores(obj) if store.into == "append")
+    return any(store.loop is not None and store.time < current.loop.time for store in listed)
 
 
 def _is_sure(trace: Trace, guard: Guard, history: dict[Obj, Guard]) -> bool:
@@ -315,8 +325,8 @@ def _idle_graph(trace: Trace, tensor: Obj, guard: Guard, current: Pass) -> Note 
         forward = obj.origin
         if (
             not isinstance(forward, Forward)
-            or forward.module in current.members()
             or forward in trace.training.forwards
+            or _is_picked_by(trace, forward.module, current)
         ):
             continue
         is_evaluation = trace.switches.evaluating(forward.module, forward) or trace.between(Step, 0, forward.time)

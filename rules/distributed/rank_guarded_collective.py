@@ -120,7 +120,7 @@ def _is_matched(lone: _Lone, earlier: list[_Lone], partners: list[_Lone]) -> boo
 def _has_unseen_partner(trace: Trace, lone: _Lone) -> bool:
     is_first = bool(lone.guard & lone.split.first)
     # To let rank 0 go first, the others wait at one barrier, and it joins them from another place.
-    is_a_half = lone.call.frame.name == "__exit__" or not is_first
+    is_a_half = not is_first or any(frame.name == "__exit__" for frame in lone.call.frame.stack())
     if lone.name in BARRIERS and is_a_half and trace.kind != "script":
         return True
     for call in trace.of(Call):

@@ -95,12 +95,16 @@ class ParameterInTwoOptimizers(Rule):
         steps: dict[Obj, list[Step]] = {}
         for step in trace.of(Step):
             steps.setdefault(step.optimizer, []).append(step)
+        reported: set[object] = set()
         for first, second in itertools.combinations(list(steps.values())[:24], 2):
             earlier, later = sorted((first, second), key=lambda own: _built(trace, own[0]).time)
             for overlap in _overlaps(trace, earlier, later):
                 report = overlap.nested() or overlap.same_gradient() or overlap.taken_in() or overlap.never_reset()
                 if report is not None:
-                    yield report
+                    # Where a flag picks among several kinds of optimizer, they share their steps and their fault.
+                    stepped_at = frozenset(map(route, (earlier[0], later[0])))
+                    yield from [] if stepped_at in reported else [report]
+                    reported.add(stepped_at)
                     break
 
 

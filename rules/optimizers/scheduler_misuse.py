@@ -193,6 +193,8 @@ def _is_forgotten(trace: Trace, build: BuildScheduler, updates: list[Step]) -> b
         methods = [method.summary for holder in holders if holder.cls for method in holder.cls.methods.values()]
         may_step = any("step" in method.names and not names.isdisjoint(method.self_reads) for method in methods)
         return updates[0].by is None and not may_step and not file_mentions(updates[0], *LIGHTNING_SCHEDULERS)
+    if trace.kind == "method" and all(update.loop is None or update.loop.loop.outer is None for update in updates):
+        return False  # the loop is the caller's, and so may the scheduler's step be
     if trace.kind != "script" and any(holder.cls is None or class_mentions(holder, *names) for holder in holders):
         return False
     frames = {frame for update in updates for frame in update.frame.stack()}

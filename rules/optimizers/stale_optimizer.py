@@ -165,7 +165,9 @@ def _other_model(trace: Trace, uses: list[Use], step: Step) -> Iterator[Report]:
         return
     for use in uses:
         # Weights that come from code out of sight may be differentiable copies of the old ones.
-        for model in trace.containment.ancestors(extent(use.weights)) if _is_independent(use.weights) else ():
+        for model in (
+            trace.containment.ancestors(extent(use.weights)) if use.seen and _is_independent(use.weights) else ()
+        ):
             old = next((old for old in held if _succeeds(trace, model, old)), None)
             if old is not None and not _is_trained(trace, model) and trace.possible(use.guard & step.guard & old.birth):
                 newer = max(model, old, key=lambda obj: obj.time)

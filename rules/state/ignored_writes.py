@@ -208,7 +208,8 @@ def _copied_groups(trace: Trace) -> Iterator[Ignored]:
         ):
             continue
         state = list(views(groups))[-1]
-        if state.operation == "state_dict" and not trace.flow.stores(state):
+        is_loaded = any(write.name == "load_state_dict" for write in trace.between(Write, store.time))
+        if state.operation == "state_dict" and not trace.flow.stores(state) and not is_loaded:
             effect = "changes a copy of the parameter groups"
             yield Ignored(
                 store, extent(groups), "optimizer setting", effect, "set it in each of `optimizer.param_groups`"

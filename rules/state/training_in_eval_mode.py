@@ -126,8 +126,15 @@ def _left_in_eval(trace: Trace, module: Obj, forward: Computation, guard: Guard)
         if tests and all(map(is_about_results, tests)):
             path, restored = path - restored, NEVER
         undone = restored | trace.switches.unseen(module, switch.time, forward.time)
+        undone |= any_of(call.guard for call in _unread_methods(trace, switch, forward))
         return switch if not undone & path and trace.possible(path) and not switch.guard.selective else None
     return None
+
+
+def _unread_methods(trace: Trace, switch: SetMode, forward: Computation) -> list[Call]:
+    """The object that switched the mode may put it back, in a method that was not followed."""
+    owner, calls = self_of(switch.frame), trace.between(Call, switch.time, forward.time)
+    return [c for c in calls if owner and c.receiver is owner and c.skipped and c.may_mention(frozenset({"train"}))]
 
 
 def _trains(trace: Trace, backward: Backward, model: Obj) -> bool:

@@ -147,7 +147,8 @@ class Call(Computation):
     def may_mention(self, names: frozenset[str]) -> bool:
         """False if the function's source, with the functions of its file that it calls, has none of the names."""
         function = self.skipped
-        return function is None or function.node in function.module.functions_mentioning(names)
+        # `super()` may lead to another file.
+        return function is None or function.node in function.module.functions_mentioning(names | {"super"})
 
 
 @dataclass(slots=True, eq=False)

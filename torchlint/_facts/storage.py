@@ -120,6 +120,8 @@ class Storage:
 
         With `hidden`, they are followed by the places where code that is out of sight may write.
         """
+        if isinstance(alias, View) and not alias.birth.selective:
+            guard &= alias.birth
         taken = min((view.time for view in views(alias) if view.operation not in HANDLES), default=after)
         changes = (change for change in self.changes(alias, guard) if after < change.event.time < before)
         for change in itertools.chain(changes, self._hidden_writes(root(alias), after, before) if hidden else ()):
