@@ -351,4 +351,4 @@ def test_check_imports_neither_torch_nor_the_checked_code(tmp_path):
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert places(done.stdout) == ["main.py:10:5: TL101"]
     assert imported & {"libcst", "torch", "numpy", "lightning", "helper", "main"} == {"libcst"}
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["helper.py", "main.py"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".torchlint_cache", "helper.py", "main.py"]

@@ -44,7 +44,7 @@ def test_both_hooks(tmp_path):
 
     def stage(files):
         write(project, files)
-        git(project, "add", "--force", ".")
+        git(project, "add", "--force", *files)
 
     def hook(*arguments):
         env = {"PRE_COMMIT_HOME": str(tmp_path / "home"), "SKIP": ""}

@@ -67,6 +67,8 @@ class RepeatedModule(Rule):
     def check(self, trace: Trace) -> Iterator[Report]:
         for repetition, layer in _repetitions(trace):
             containers = [holder for holder, _, _ in layer.holders if _is_container(holder)]
+            if trace.between(Gap, repetition.time) and not trace.between(Gap, 0, repetition.time):
+                continue  # a method's trace has little of its constructor, which gets a trace of its own
             if not containers or _is_one_of_two_designs(trace, repetition):
                 continue
             is_known = is_built_here(layer) and has_weights(layer)
@@ -92,8 +94,7 @@ def _is_alone(trace: Trace, repetition: Event) -> bool:
     built = (
         event for event in trace.of(Operation) if tables.MODULE in event.result.roles and event.name in tables.LAYERS
     )
-    is_in_sight = not trace.between(Gap, repetition.time)  # a method's trace has little of its constructor
-    return is_in_sight and not trace.has_caller and not any(event.frame is repetition.frame for event in built)
+    return not trace.has_caller and not any(event.frame is repetition.frame for event in built)
 
 
 def _is_container(holder: Obj) -> bool:
@@ -158,7 +159,9 @@ def _is_always(trace: Trace, store: Store, layer: Obj) -> bool:
         isinstance(kept.holder, Seq | Dict) and kept.time < store.time and kept not in same_spot
         for kept in trace.flow.stores(layer)
     )
-    repeats = len(same_spot) > 1 or (store.loop is not None and store.loop.stands_for is Count.FIRST)
+    # Where a test had a sure answer, it may be `if index == 0`.
+    is_first = store.loop is not None and store.loop.stands_for is Count.FIRST
+    repeats = len(same_spot) > 1 or (is_first and not store.frame.decided)
     return repeats and not is_picked and all(layer in members(other.value) for other in same_spot)
 
 

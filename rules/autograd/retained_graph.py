@@ -39,6 +39,7 @@ from torchlint.api import (
     is_detached,
     is_differentiable,
     is_index,
+    is_inside_forward,
     is_weight,
     objects,
     pass_of,
@@ -318,7 +319,7 @@ def _idle_graph(trace: Trace, tensor: Obj, guard: Guard, current: Pass) -> Note 
     trains = bool(trace.of(Backward))
     if (trace.kind == "method" and current.loop.outer is None) or (trace.kind != "script" and not trains):
         return None
-    if any(frame.name == "forward" for frame in current.loop.frame.stack()):
+    if is_inside_forward(current.loop):
         return None
     history = dict(_sure_history(tensor, guard, current.loop.time))
     for obj, when in history.items():

@@ -22,6 +22,7 @@ from torchlint.api import (
     file_mentions,
     grad_enabled,
     in_one_pass,
+    is_inside_forward,
     objects,
     self_of,
     tables,
@@ -81,6 +82,8 @@ class DdpBypass(Rule):
             step = next((s for s in trace.between(Step, backward.time) if s.guard & backward.guard), None)
             if step is None or not backward.accumulates or trace.between(Collective, backward.time, step.time):
                 continue
+            if is_inside_forward(step):
+                continue  # a model that adapts itself to each task does so on each rank alone
             uses = [use for use in trace.graph.uses(backward) if not use.is_tensor and _is_stepped(trace, use, step)]
             for bypass in (*_around_wrappers(trace, wrappers, uses, backward), *_unwrapped(trace, uses)):
                 message, confidence = qualified(

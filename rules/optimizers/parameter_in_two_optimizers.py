@@ -22,6 +22,7 @@ from torchlint.api import (
     Step,
     Store,
     Trace,
+    Use,
     Write,
     any_of,
     dotted_name,
@@ -198,6 +199,8 @@ class _Overlap:
         return Report(note, message, help_, story, confidence)
 
     def nested(self) -> Report | None:
+        if not {*map(route, self.earlier)}.isdisjoint(map(route, self.later)):
+            return None  # one takes the other's place, as a way to change the rate
         inner, built = self.later[0], self.second_built
         for current in passes(built.loop):
             outer = [step for step in self.earlier if pass_of(step, current.loop) is not None]
@@ -255,6 +258,8 @@ class _Overlap:
         if self.same or site(self.first_built) == site(self.second_built):
             return None
         for one, other in itertools.product(wide[:4], narrow[:4]):
+            if self._is_a_trunk(one, other):
+                return None
             interleaved = any(a is b and a.loop.time > self.second_built.time for a, b in shared_loops(one, other))
             if interleaved and self.trace.possible(self._updates(one) & self._updates(other) & self._has_gradient(one)):
                 message = f"this optimizer takes in {self._name}, which another one owns, so both losses train them"
@@ -263,6 +268,28 @@ class _Overlap:
                     self._wider, message, "leave them out of this optimizer's parameters", notes, "that is not intended"
                 )
         return None
+
+    def _is_a_trunk(self, wide: Step, narrow: Step) -> bool:
+        """An encoder at the start of one network, which a second loss trains too."""
+        trace, within = self.trace, self.trace.containment.within
+        main, side = (
+            [use for backward in trace.gradients.applied(step)[-1:] for use in trace.graph.uses(backward)]
+            for step in (wide, narrow)
+        )
+        owned = [entry.weights for entry in trace.training.owned(wide)]
+
+        def has_the_rest(uses: list[Use]) -> bool:
+            others = (use.weights for use in uses if use.seen and not within(use.weights, self.shared))
+            return any(within(weights, wider) for weights in others for wider in owned)
+
+        shared = [use for use in main if within(use.weights, self.shared)]
+        before = [u for use in shared for u in trace.graph.uses_behind(use.event.operands, use.guard, use.event.time)]
+        return (
+            tables.MODULE in extent(self.shared).roles
+            and bool(shared)
+            and not has_the_rest(side)
+            and not has_the_rest(before)
+        )
 
     def never_reset(self) -> Report | None:
         first, second = self.first_built, self.second_built

@@ -22,6 +22,7 @@ from torchlint.api import (
     extent,
     has_weights,
     is_built_here,
+    is_inside_forward,
     is_weight,
     layers_in,
     listed,
@@ -122,13 +123,15 @@ def _replaced_layers(trace: Trace, build: BuildOptimizer, uses: list[Use], step:
         if (
             holder is None
             or store.into == "variable"
-            or any(frame.name == "forward" for frame in store.frame.stack())
+            or is_inside_forward(store)
             or not any(trace.containment.within(holder, model) for model in models)
         ):
             continue
         for when, layer in objects(store.value, store.guard & step.guard & build.guard):
             if layer.time < build.time or not is_built_here(layer) or not has_weights(layer) or not layer.holders:
                 continue
+            if any(site(other) == site(store) for other in trace.between(Store, 0, build.time)) and store.loop:
+                continue  # it is made on the first call, and that came before the optimizer
             if layer.kind in tables.WRAPPERS and any(inner.time < build.time for inner in layers_in(layer)):
                 continue
             is_used = any(

@@ -24,6 +24,7 @@ from torchlint.api import (
     file_mentions,
     function_of,
     is_call,
+    is_inside_forward,
     is_sure_tensor,
     is_weight,
     members,
@@ -128,19 +129,16 @@ def _dropped(trace: Trace, discard: Discard, result: Obj) -> _Dropped | None:
     ):
         return None
     if isinstance(origin, Forward):
-        return (
-            _Dropped(receiver)
-            if name in tables.ELEMENTWISE and any(frame.name == "forward" for frame in origin.frame.stack())
-            else None
-        )
+        return _Dropped(receiver) if name in tables.ELEMENTWISE and is_inside_forward(origin) else None
     if name in FUNCTIONS:
         has_inplace_flag = len(given) > (3 if name in tables.DROPOUTS else 1) and name in (*tables.DROPOUTS, "relu")
         return None if has_inplace_flag else _Dropped(receiver)
     if name not in tables.OUT_OF_PLACE_METHODS or isinstance(only(given[0]), Seq | Dict):
         return None
     is_tensor = name in tables.TENSOR_ONLY_METHODS or is_sure_tensor(receiver) or is_weight(receiver)
-    # Sockets, streams and widgets have a `detach` too.
-    is_tensor = is_tensor or (name == "detach" and len(given) == 1 and _is_in_torch_code(trace, receiver, discard))
+    # Sockets and widgets have a `detach` too, and Caffe's `reshape` works in place.
+    is_ambiguous = name == "reshape" or (name == "detach" and len(given) == 1)
+    is_tensor = is_tensor or (is_ambiguous and _is_in_torch_code(trace, receiver, discard))
     return _Dropped(receiver) if is_tensor or (name in MOVES and _is_used_as_tensor(trace, receiver)) else None
 
 

@@ -27,6 +27,7 @@ from torchlint.api import (
     options,
     self_of,
     tables,
+    tested,
     text,
 )
 
@@ -98,6 +99,8 @@ class FunctionalDropoutAlwaysOn(Rule):
                 (when, value) for when, value in options(rate, operation.guard) if _may_be_a_fixed_rate(value, frames)
             ]
             guard = any_of(when for when, _ in rates)
+            if _is_chosen_by_the_caller(operation, frames):
+                continue
             mode_is_read = any(frame_mentions(frame, "training") and frame.pruned for frame in frames)
             if not trace.possible(from_eval_mode(guard)) or (
                 mode_is_read and not _is_evaluating(trace, frames[methods[0]], operation)
@@ -145,6 +148,16 @@ def _may_be_a_fixed_rate(rate: Value, frames: list[Frame]) -> bool:
     method = next(frame for frame in reversed(frames) if frame.function is not None)
     is_passed_in = method.call is None and rate in candidates(method.arguments.values())
     return not is_passed_in and not (rate.origin is not None and rate.frame in frames and rate.origin.name != "float")
+
+
+def _is_chosen_by_the_caller(dropout: Operation, frames: list[Frame]) -> bool:
+    """`forward(x, test=False)` has a flag of its own for the mode."""
+    flagged = (f for f in frames if any(isinstance(constant(value), bool) for value in f.arguments.values()))
+    if any(frame.pruned and frame.name == "forward" for frame in flagged):
+        return True  # it gets a look of its own, with both branches
+    root = next(frame for frame in reversed(frames) if frame.function is not None)
+    flags = {*candidates(root.arguments.values())} if root.call is None else set()
+    return any(u.question == "truth" and not flags.isdisjoint(tested(u)) for u in dropout.guard.unknowns())
 
 
 def _is_evaluating(trace: Trace, method: Frame, event: Event) -> bool:

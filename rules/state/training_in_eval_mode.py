@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from torchlint.api import (
+    ALWAYS,
     NEVER,
     Backward,
     Call,
@@ -22,6 +23,7 @@ from torchlint.api import (
     from_train_mode,
     is_about_results,
     is_differentiable,
+    is_inside_forward,
     seen_from,
     self_of,
     subject,
@@ -92,7 +94,8 @@ class TrainingInEvalMode(Rule):
         found: dict[SetMode, list[tuple[Computation, Backward, bool]]] = {}
         for backward in trace.of(Backward):
             step = next((s for s in trace.between(Step, backward.time) if s.guard & backward.guard), None)
-            for node in trace.graph.nodes(backward) if step is not None and backward.accumulates else ():
+            trains = step is not None and backward.accumulates and not is_inside_forward(step)
+            for node in trace.graph.nodes(backward) if trains else ():
                 run = mode_dependent_run(node.event)
                 switch = _left_in_eval(trace, run.module, node.event, node.guard) if run is not None else None
                 if (
@@ -117,7 +120,7 @@ def _left_in_eval(trace: Trace, module: Obj, forward: Computation, guard: Guard)
         path = from_train_mode(guard & switch.guard)
         if not path or from_train_mode(switch.training) & path:
             continue
-        if switch.training is not NEVER and len(switches) > position + 1:
+        if (switch.training is not NEVER and len(switches) > position + 1) or _is_one_of_two_modes(trace, switch):
             return None
         restored = any_of(later.guard & later.training for later in switches[position + 1 :])
         restored = from_train_mode(restored)
@@ -129,6 +132,16 @@ def _left_in_eval(trace: Trace, module: Obj, forward: Computation, guard: Guard)
         undone |= any_of(call.guard for call in _unread_methods(trace, switch, forward))
         return switch if not undone & path and trace.possible(path) and not switch.guard.selective else None
     return None
+
+
+def _is_one_of_two_modes(trace: Trace, switch: SetMode) -> bool:
+    """`train()` in one arm of a branch and `eval()` in the other choose the mode for what follows."""
+    return any(
+        other.training is ALWAYS
+        and (other.module, other.frame, other.loop) == (switch.module, switch.frame, switch.loop)
+        and not other.guard & switch.guard
+        for other in trace.of(SetMode)
+    )
 
 
 def _unread_methods(trace: Trace, switch: SetMode, forward: Computation) -> list[Call]:

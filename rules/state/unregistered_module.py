@@ -5,6 +5,7 @@ from functools import partial
 
 from torchlint.api import (
     ALWAYS,
+    REPRESENTATIVE,
     Backward,
     Call,
     Dict,
@@ -99,7 +100,10 @@ class UnregisteredModule(Rule):
             if not layers or _is_managed(trace, module, container, store):
                 continue
             lost = [layer for layer in layers if not _escapes(trace, layer)]
-            is_registered = any(layer.holders or trace.training.is_optimized(layer) for layer in layers)
+            is_registered = any(
+                layer.holders or _has_registered_children(layer) or trace.training.is_optimized(layer)
+                for layer in layers
+            )
             if lost and not is_registered and not _hides_one_model(container, lost[0]):
                 cause = Note(store, "is a plain container", "container")
                 effect = "are never trained or saved" if has_weights(lost[0]) else "ignore `eval()`"
@@ -120,6 +124,11 @@ def _matters(layer: Obj) -> bool:
     ):
         return False
     return has_weights(layer) or any(map(depends_on_mode, layers_in(layer)))
+
+
+def _has_registered_children(layer: Obj) -> bool:
+    """As after `for name, child in layer.named_children(): self.add_module(name, child)`."""
+    return any(REPRESENTATIVE in part.roles and part.holders for part in candidates(layer.attrs.values()))
 
 
 def _is_built_by(module: Obj, layer: Obj) -> bool:

@@ -166,7 +166,7 @@ class _Search:
     def carried_a_graph(self, event: Computation, is_whole: bool) -> bool:
         """Whether what went into a cut came from weights that are trained here."""
         trace, seen, pending = self._trace, {event}, [event]
-        live = {use.event for use in trace.graph.uses(self._backward)}
+        live = {use.event for use in trace.graph.uses(self._backward) if use.seen}
         while pending and len(seen) < MAX_VISITED:
             current = pending.pop()
             if current is not event and current in live:

@@ -137,6 +137,11 @@ def self_of(frame: Frame) -> Obj | None:
     return first if is_method and isinstance(first, Obj) and first.cls is not None else None
 
 
+def is_inside_forward(located: Located) -> bool:
+    """Whether it happens during a call of some module's `forward`."""
+    return any(frame.name == "forward" for frame in located.frame.stack())
+
+
 def frame_mentions(frame: Frame, *names: str) -> bool:
     """Whether the function, or the top level, that a frame runs reads one of the names."""
     summary = frame.function.node.summary if frame.function is not None else frame.module.source.module.summary

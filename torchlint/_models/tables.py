@@ -107,12 +107,12 @@ FACTORIES = SIZED_FACTORIES | _names(
 #: Methods that leave their tensor as it is. Of common objects, only tensors and arrays have the first group.
 TENSOR_ONLY_METHODS = _names(
     "masked_fill masked_scatter index_fill index_add index_copy scatter_add unsqueeze squeeze clamp clamp_min "
-    "clamp_max contiguous permute type_as view_as expand_as reshape softmax log_softmax sigmoid tanh relu "
+    "clamp_max contiguous permute type_as view_as expand_as softmax log_softmax sigmoid tanh relu "
     "addcmul addcdiv lerp nan_to_num triu tril"
 )
 OUT_OF_PLACE_METHODS = TENSOR_ONLY_METHODS | _names(
     "to detach cuda cpu half float double bfloat16 long int bool type view transpose t flatten expand repeat "
-    "flip roll add sub mul div pow neg abs exp log sqrt clip round scatter clone sort"
+    "reshape flip roll add sub mul div pow neg abs exp log sqrt clip round scatter clone sort"
 )
 INITIAL_VALUES = _names("zeros zeros_like new_zeros ones empty randn rand")
 
