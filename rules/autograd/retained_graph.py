@@ -33,6 +33,7 @@ from torchlint.api import (
     Value,
     View,
     Write,
+    any_of,
     candidates,
     grad_enabled,
     is_call,
@@ -151,11 +152,12 @@ def _retention(trace: Trace, store: Store) -> Report | None:
     for current in passes(store.loop):
         if current.stands_for not in (Count.FIRST, Count.LATER):
             continue
-        is_a_sum = _adds_up(trace, store, current)
+        summing = _summing_paths(trace, store, current)
+        is_a_sum = bool(summing)
         if not is_a_sum and (not _collects(store, current) or _is_emptied(trace, store, current)):
             continue
         backwards = [b for b in trace.between(Backward, current.loop.time) if pass_of(b, current.loop) is current]
-        for tensor, guard in _computed_in(store, current):
+        for tensor, guard in _computed_in(store, current, summing or store.guard):
             if backwards:
                 sign = _trained_graph(trace, tensor, guard, backwards, current)
             else:
@@ -197,34 +199,28 @@ def _collects(store: Store, current: Pass) -> bool:
     return store.into == "append" or not sources(keys, current.loop.time).isdisjoint(members)
 
 
-def _adds_up(trace: Trace, store: Store, current: Pass) -> bool:
-    """Whether the value is arithmetic on what the same statement stored on an earlier pass."""
+def _summing_paths(trace: Trace, store: Store, current: Pass) -> Guard:
+    """Where the value is arithmetic on what the same statement stored on an earlier pass."""
     if current.stands_for is not Count.LATER or store.into == "append":
-        return False
-    addends = {addend for value in candidates([store.value]) for addend in _addends(value)}
-    return any(
-        earlier.loop is not None
-        and (before := pass_of(earlier, current.loop)) is not None
-        and before is not current
-        and earlier.slot == store.slot
-        and earlier.holder is store.holder
-        and (store.holder is not None or earlier.frame is store.frame)
-        for addend in addends
-        for earlier in trace.flow.stores(addend)
-        if addend not in candidates([store.value])
-    )
+        return NEVER
+    paths, values = NEVER, {*candidates([store.value])}
+    for when, addend in _addends(store.value, store.guard):
+        for earlier in trace.flow.stores(addend) if addend not in values else ():
+            is_same_slot = (earlier.slot, earlier.holder or earlier.frame) == (store.slot, store.holder or store.frame)
+            if is_same_slot and pass_of(earlier, current.loop) not in (None, current):
+                paths |= any_of(held for held, obj in objects(earlier.contents, when & earlier.guard) if obj is addend)
+    return paths
 
 
-def _addends(value: Obj, depth: int = 5) -> Iterator[Obj]:
-    yield value
-    origin = value.origin
-    if depth and isinstance(origin, Operation) and origin.name in ACCUMULATING:
-        for operand in candidates(origin.operands):
-            yield from _addends(operand, depth - 1)
+def _addends(values: Value | tuple[Value, ...], guard: Guard, depth: int = 5) -> Iterator[tuple[Guard, Obj]]:
+    for when, value in objects(values, guard):
+        yield when, value
+        if depth and isinstance(value.origin, Operation) and value.origin.name in ACCUMULATING:
+            yield from _addends(value.origin.operands, when, depth - 1)
 
 
-def _computed_in(store: Store, current: Pass) -> Iterator[tuple[Obj, Guard]]:
-    for when, tensor in objects(store.contents, store.guard):
+def _computed_in(store: Store, current: Pass, guard: Guard) -> Iterator[tuple[Obj, Guard]]:
+    for when, tensor in objects(store.contents, guard):
         if not isinstance(tensor, Seq | Dict) and tensor.time > current.loop.time and not is_weight(tensor):
             yield tensor, when
 
@@ -303,7 +299,7 @@ def _is_sure(trace: Trace, guard: Guard, history: dict[Obj, Guard]) -> bool:
 def _terms(loss: Obj) -> list[Obj]:
     """The parts of a loss that come from a loss function, or from a call that is given a model's output."""
     scaled = [*candidates(loss.origin.operands)] if loss.origin is not None and loss.origin.name == "scale" else [loss]
-    addends = [addend for value in scaled for addend in _addends(value)]
+    addends = [addend for _, addend in _addends(tuple(scaled), ALWAYS)]
     return [
         *scaled,
         *(

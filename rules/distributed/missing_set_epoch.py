@@ -167,6 +167,10 @@ def _may_be_set(trace: Trace, sampler: Obj, loader: Obj) -> bool:
 
 
 def _is_evaluation(trace: Trace, read: Iterate) -> bool:
+    # A function that switches to eval mode and never trains, whatever helper starts the loader for it.
+    switches = (s for s in trace.of(SetMode) if s.frame in read.frame.stack() and not s.training)
+    if any(s.frame.caller and not any(s.frame in b.frame.stack() for b in trace.of(Backward)) for s in switches):
+        return True
     """The order does not matter to a loop that trains nothing, in a program that trains elsewhere."""
     if not grad_enabled(read) & read.guard:
         return True
@@ -178,4 +182,4 @@ def _is_evaluation(trace: Trace, read: Iterate) -> bool:
         return False
     outermost = [p for p in passes(following) if p.loop.time >= read.time][-1].loop
     inside = [event for event in (*trace.of(Backward), *trace.of(Step)) if pass_of(event, outermost)]
-    return not inside and not (following.loop.frame is not read.frame)
+    return not inside and following.loop.frame is read.frame

@@ -182,6 +182,8 @@ def _is_forgotten(trace: Trace, build: BuildScheduler, updates: list[Step]) -> b
     scheduler = build.scheduler
     if not any(update.loop is not None and update.loop.loop.time > build.time for update in updates):
         return False
+    if not any(trace.possible(build.guard & update.guard) for update in updates):
+        return False
     if scheduler.cls is not None or any(step.scheduler.origin is None for step in trace.of(SchedulerStep)):
         return False
     names = {str(store.slot) for store in trace.flow.stores(scheduler) if store.into in ("variable", "attribute")}

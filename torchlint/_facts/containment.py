@@ -50,6 +50,8 @@ class Containment:
                 for holder, since, guard in links:
                     if since > time:
                         continue
+                    if current.birth.implies(guard) and not guard.selective:
+                        guard = ALWAYS  # wherever it exists, however blurred the paths on which it is used
                     for other, end, when in current.released:
                         if other is holder and since < end <= time:
                             guard -= when

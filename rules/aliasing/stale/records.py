@@ -81,9 +81,8 @@ def _left_in_record(kept: Kept, entry: Entry, holder: Obj) -> StaleAlias | None:
     change = kept.overwrite(alias, when, store.time)
     if change is not None and change.evidence != "possible":
         return _before_a_write(kept, entry, holder, change)
-    from_outside = (
-        not isinstance(holder, Seq) or holder.time < 0 or (trace.kind != "function" and outlives(holder, store.loop))
-    )
+    is_kept = trace.kind != "function" and (bool(holder.holders) or holder.frame not in store.frame.stack())
+    from_outside = not isinstance(holder, Seq) or holder.time < 0 or (is_kept and outlives(holder, store.loop))
     if trace.kind == "script" or trace.has_caller or not from_outside or trace.of(Rebind) or _emptied(kept, store):
         return None
     if change is not None:
