@@ -5,7 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from torchlint.api import Guard, Obj, Store, Trace, Write, extent, objects, root, sources, tables, views
+from torchlint.api import (
+    Guard,
+    Obj,
+    Store,
+    Trace,
+    Write,
+    dotted_name,
+    extent,
+    objects,
+    root,
+    sources,
+    subject,
+    tables,
+    views,
+)
 
 #: The stores whose names a model was reached through.
 Names = tuple[Store, ...]
@@ -101,6 +115,14 @@ def _live_sources(trace: Trace, write: Write) -> Iterator[Obj]:
                 yield source
 
 
+def _is_a_round_trip(trace: Trace, source: Obj, write: Write) -> bool:
+    """A state that is taken through one name and put back through the same, or in a later call."""
+    taken = list(views(source))[-1:]
+    name = dotted_name(subject(write))
+    same_name = any(view.frame is write.frame and name and dotted_name(subject(view)) == name for view in taken)
+    return same_name or trace.interrupted(source.time, write.time)
+
+
 def self_copies(trace: Trace) -> Iterator[SelfCopy]:
     for write in trace.of(Write):
         if tables.PARAMETER not in root(write.target).roles or write.name not in COPYING:
@@ -108,7 +130,7 @@ def self_copies(trace: Trace) -> Iterator[SelfCopy]:
         written = trace.names_used(write) if write.name == "load_state_dict" else _names(trace, write.target)
         for source in _live_sources(trace, write):
             read = _names(trace, source)
-            if written is None or read is None:
+            if written is None or read is None or _is_a_round_trip(trace, source, write):
                 continue
             if store := deciding_store(trace, written, read) or _held_elsewhere(trace, write, written, read):
                 yield SelfCopy(write, store, store in written)

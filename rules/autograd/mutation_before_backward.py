@@ -136,6 +136,8 @@ def _check_use(trace: Trace, use: Use, end: Read, guard: Guard) -> Iterator[Repo
         return
     if trace.interrupted(start, end.time) or not (use.seen or in_one_pass(use.event, end)):
         return
+    if not use.seen and end.loop is not None and use.event.loop is None:
+        return  # code that sets the training up
     if not use.seen and all(given.name and not given.origin for given in candidates(use.event.operands)):
         return  # a method that is given only settings, such as `init_hidden(size)`, runs no layer
     for change in _writes(trace, use, end):

@@ -21,6 +21,7 @@ from torchlint.api import (
     constant,
     grad_enabled,
     is_differentiable,
+    is_inside_forward,
     itself,
     only,
     subject,
@@ -76,7 +77,7 @@ class NonLeafParameter(Rule):
             if store.into == "attribute" and store.holder is not None and tables.MODULE in store.holder.roles:
                 for tensor in candidates([store.value]):
                     found = _derivation(trace, tensor)
-                    if found is not None and _is_lost(trace, found.leaf):
+                    if found is not None and not is_inside_forward(store) and _is_lost(trace, found.leaf):
                         effect = f"`{text(subject(store))}` is not registered and never trained"
                         yield _report(found, Note(store, "stores a plain tensor", "store"), effect)
         for build in trace.of(BuildOptimizer):
@@ -166,7 +167,8 @@ def _needed_gradient(trace: Trace, tensor: Obj, use: Computation) -> bool:
 def _is_lost(trace: Trace, leaf: Obj) -> bool:
     """Whether a new Parameter is kept nowhere but behind the tensor made from it."""
     is_new = leaf.origin is not None and leaf.origin.name == "Parameter"
-    kept = any(other.holder is not None for other in trace.flow.stores(leaf))
+    same = [r.result for r in trace.flow.readers(leaf) if isinstance(r, Operation) and _changes(r) is False]
+    kept = any(store.holder is not None for tensor in (leaf, *same) for store in trace.flow.stores(tensor))
     return is_new and not leaf.holders and not kept and not trace.training.is_optimized(leaf)
 
 

@@ -13,8 +13,10 @@ from torchlint.api import (
     Guard,
     Note,
     RankSplit,
+    Read,
     Report,
     Rule,
+    Store,
     Trace,
     callee,
     split_by_rank,
@@ -121,7 +123,7 @@ def _has_unseen_partner(trace: Trace, lone: _Lone) -> bool:
     is_first = bool(lone.guard & lone.split.first)
     # To let rank 0 go first, the others wait at one barrier, and it joins them from another place.
     is_a_half = not is_first or any(frame.name == "__exit__" for frame in lone.call.frame.stack())
-    if lone.name in BARRIERS and is_a_half and trace.kind != "script":
+    if lone.name in BARRIERS and (is_a_half or _stands_alone(trace, lone.call)) and trace.kind != "script":
         return True
     for call in trace.of(Call):
         split = (
@@ -132,6 +134,13 @@ def _has_unseen_partner(trace: Trace, lone: _Lone) -> bool:
         if split is not None and (split.second - split.first if is_first else split.first - split.second) & lone.guard:
             return True
     return False
+
+
+def _stands_alone(trace: Trace, barrier: Event) -> bool:
+    """A branch that holds a barrier and nothing else was written for that barrier."""
+    return not any(
+        other.guard is barrier.guard and other.node is not barrier.node for other in (*trace.of(Read), *trace.of(Store))
+    )
 
 
 def _report(lone: _Lone, is_first: bool) -> Report:

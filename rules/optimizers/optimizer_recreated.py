@@ -86,6 +86,8 @@ class OptimizerRecreated(Rule):
                 or current.stands_for is Count.ONE
             ):
                 continue
+            if _gets_new_weights(trace, build, weights):
+                continue
             if any(_is_new(trace, one, current) for one in weights) or _is_restored(trace, build, weights, current):
                 continue
             if not steps[0].guard.implies(build.guard) or _is_built_once(trace, build):
@@ -109,6 +111,12 @@ def _has_state(optimizer: Obj) -> bool:
         momentum = option(optimizer, 2, "momentum")
         return momentum is not None and bool(constant(momentum, True))
     return optimizer.kind not in (None, "torch.optim.LBFGS", "torch.optim.Optimizer", "torch.optim.?")
+
+
+def _gets_new_weights(trace: Trace, build: BuildOptimizer, weights: list[Obj]) -> bool:
+    """Whether another pass builds it on other tensors."""
+    others = (other for other in trace.of(BuildOptimizer) if other is not build and route(other) == route(build))
+    return any({*weights}.isdisjoint(map(extent, candidates(other.parameters))) for other in others)
 
 
 def _is_new(trace: Trace, weights: Obj, current: Pass) -> bool:

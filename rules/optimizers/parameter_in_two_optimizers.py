@@ -201,6 +201,8 @@ class _Overlap:
     def nested(self) -> Report | None:
         if not {*map(route, self.earlier)}.isdisjoint(map(route, self.later)):
             return None  # one takes the other's place, as a way to change the rate
+        if any(a.frame is b.frame and not a.guard & b.guard for a in self.earlier[:4] for b in self.later[:4]):
+            return None  # a branch picks one of them
         inner, built = self.later[0], self.second_built
         for current in passes(built.loop):
             outer = [step for step in self.earlier if pass_of(step, current.loop) is not None]

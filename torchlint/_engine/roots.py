@@ -32,6 +32,7 @@ from torchlint._engine.values import (
     Obj,
     Scope,
     Value,
+    candidates,
     is_one_shot,
     options,
 )
@@ -64,7 +65,9 @@ def _outlasts_its_call(event: Event) -> bool:
         return event.holder is not None and bool(event.contents)
     if isinstance(event, Iterate):
         return any(is_one_shot(iterable) for _, iterable in options(event.iterable))
-    return not isinstance(event, Operation | Call | Recall | Discard)
+    if isinstance(event, Call):  # it may have kept, or registered, what it was given
+        return any(given.kind or given.cls for given in candidates(event.operands))
+    return not isinstance(event, Operation | Recall | Discard)
 
 
 class Roots:

@@ -9,6 +9,7 @@ from torchlint._engine.events import Call, Computation, Event, Read, Store
 from torchlint._engine.values import Obj, candidates
 from torchlint._facts.timeline import Timeline
 from torchlint._models.events import Write
+from torchlint._models.tables import METADATA_ATTRIBUTES
 from torchlint._models.tensors import View, root
 
 MAX_FOLLOWED = 400
@@ -31,7 +32,8 @@ class Flow:
         seen, pending = {start}, [start]
         while pending and len(seen) < MAX_FOLLOWED:
             obj = pending.pop()
-            made = [part for part in obj.attrs.values() if isinstance(part, Obj) and part.owner is obj]
+            parts = (part for part in obj.attrs.values() if isinstance(part, Obj) and part.owner is obj)
+            made = [part for part in parts if part.name not in METADATA_ATTRIBUTES]
             yield from self.stores(obj)
             for reader in self.readers(obj):
                 yield reader

@@ -19,6 +19,9 @@ from torchlint._models.modules import layer_of
 from torchlint._models.tables import LEAF, MODULE, Layer
 from torchlint._models.tensors import View, is_weight, root, views
 
+#: A function that was not followed and mentions one of these may cut the graph.
+CUTTING_NAMES = frozenset({"detach", "no_grad", "inference_mode"})
+
 
 @dataclass(frozen=True)
 class Use:
@@ -70,6 +73,8 @@ def weights_used(event: Computation, guard: Guard = ALWAYS, seen: bool = True) -
 def _is_forward(call: Call) -> bool:
     """Whether an unknown call is that of a model or a loss, which keeps the graph, and not any other function."""
     if call.callee is None:
+        return False
+    if call.skipped is not None and call.skipped.node.name != "forward" and call.may_mention(CUTTING_NAMES):
         return False
     if call.receiver is None or MODULE in call.callee.roles or call.receiver.cls is not None:
         return True

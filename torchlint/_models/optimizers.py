@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from torchlint._engine.conditions import shape
 from torchlint._engine.containers import flatten
 from torchlint._engine.events import Call, Operation
 from torchlint._engine.guards import ALWAYS, NEVER
@@ -251,4 +252,10 @@ class Optimizers:
 
 
 def _tensors_in(groups: Seq) -> tuple[Value, ...]:
-    return tuple(value for value in flatten([groups]) if not isinstance(only(value), Seq | Dict))
+    """A group holds its settings too, such as a rate that the user's code has put there."""
+    found: list[Value] = []
+    for item in groups.items:
+        for when, group in objects(item.value, item.guard):
+            entry = group.entries.get(shape(PARAMS)) if isinstance(group, Dict) else None
+            found.append(Choice(((when, entry[1].value if entry else group),)))
+    return tuple(value for value in flatten(found) if not isinstance(only(value), Seq | Dict))
