@@ -3,6 +3,7 @@
 import pytest
 from programs import FIXTURES, findings
 
+from torchlint._engine.guards import meter
 from torchlint._engine.machine import Machine
 from torchlint._engine.project import Project
 from torchlint._engine.roots import Roots
@@ -42,6 +43,17 @@ def crossed_flags(size):
 def test_twice_the_code_costs_at_most_four_times_the_steps(tmp_path, program, size):
     small, large = (steps(tmp_path / "main.py", program(n)) for n in (size, 2 * size))
     assert large <= 4 * small
+
+
+def test_a_long_ladder_of_constants_costs_in_proportion(tmp_path):
+    def guard_work(length):
+        rungs = "".join(f"    elif mode == {n}:\n        x = x.f{n}()\n" for n in range(length))
+        (tmp_path / "main.py").write_text(f"def train(x, mode):\n    if x: pass\n{rungs}    x.backward()\n")
+        before = meter.work
+        assert findings(tmp_path / "main.py") == []
+        return meter.work - before
+
+    assert guard_work(600) <= 15 * guard_work(60)
 
 
 def test_deep_expressions_do_not_hide_a_finding(tmp_path):

@@ -36,6 +36,8 @@ SHAPE_DEPTH = MAX_DERIVATIONS = 4
 MAX_SEPARATE_ANSWERS = 2
 MAX_TEST_SIZE = 8
 MAX_PATH_SIZE = 32
+#: Past this many, a long ladder of `elif`s would cost the square of its length.
+MAX_EXCLUSIVE_CONSTANTS = 24
 
 
 def shape(value: Value | None, depth: int = SHAPE_DEPTH) -> Hashable:
@@ -185,7 +187,8 @@ class Conditions:
         if key not in self._equalities:
             others = self._equalities.get((key[0],), NEVER)
             self.m.put(self._equalities, key, self.unknown("eq", left, right) - others)
-            self.m.put(self._equalities, (key[0],), others | self._equalities[key])
+            if not others.exceeds(MAX_EXCLUSIVE_CONSTANTS):
+                self.m.put(self._equalities, (key[0],), others | self._equalities[key])
         return self._equalities[key]
 
     def _length_above_zero(self, length: Value, zero: Value) -> Guard | None:

@@ -75,17 +75,29 @@ class ProjectModule:
     def functions_mentioning(self, names: frozenset[str]) -> frozenset[ir.FunctionDef]:
         """The functions that mention one of the names, something imported by it, or such a function of this module."""
         if names not in self._mentioning:
-            tree = self.source.module
-            classes = {method: s.name for s in tree.body if isinstance(s, ir.ClassDef) for method in s.body}
-            found: set[ir.FunctionDef] = set()
-            imports = (statement for statement in top_level(tree.body) if isinstance(statement, ir.Import))
-            wanted = names.union(s.alias for s in imports if s.member in names or s.module.partition(".")[0] in names)
-            while wanted:
-                new = [f for f in tree.functions if f not in found and not wanted.isdisjoint(f.summary.names)]
-                found.update(new)
-                wanted = frozenset(classes.get(f, "") if f.name == "__init__" else f.name for f in new)
+            imports = (s for s in top_level(self.source.module.body) if isinstance(s, ir.Import))
+            pending = [*names, *(s.alias for s in imports if s.member in names or s.module.partition(".")[0] in names)]
+            seen, found = {*pending}, set()
+            while pending:
+                for function, called_as in self._users.get(pending.pop(), ()):
+                    found.add(function)
+                    if called_as not in seen:
+                        seen.add(called_as)
+                        pending.append(called_as)
             self._mentioning[names] = frozenset(found)
         return self._mentioning[names]
+
+    @cached_property
+    def _users(self) -> dict[str, list[tuple[ir.FunctionDef, str]]]:
+        """For each name, the functions that mention it, each with the name that it is called by."""
+        tree = self.source.module
+        classes = {method: s.name for s in tree.body if isinstance(s, ir.ClassDef) for method in s.body}
+        users: dict[str, list[tuple[ir.FunctionDef, str]]] = {}
+        for function in tree.functions:
+            entry = (function, classes.get(function, "") if function.name == "__init__" else function.name)
+            for name in function.summary.names:
+                users.setdefault(name, []).append(entry)
+        return users
 
 
 class Project:
