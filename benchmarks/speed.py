@@ -10,6 +10,7 @@ differ from those with no cache, no skipping and one job.
 from __future__ import annotations
 
 import argparse
+import compileall
 import os
 import shutil
 import subprocess
@@ -21,7 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from growth import PROGRAMS
-from packages import CORPUS, DOWNLOADS, unpacked
+from packages import CORPUS, DOWNLOADS, HERE, unpacked
 
 SMALL = ("stable-baselines3", "opacus", "d3rlpy", "torchattacks", "tianshou")
 LARGE = "transformers==5.27.1"
@@ -168,6 +169,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    for package in ("torchlint", "rules"):  # as pip does, where the install is not editable
+        compileall.compile_dir(HERE.parent / package, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         benchmark = Benchmark(options.downloads.absolute(), Path(scratch), options.repeat)
         for part in options.parts or parts:

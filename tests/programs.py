@@ -24,7 +24,7 @@ def files_of(program):
 
 def findings(*files):
     outcome = lint(files, RULES)
-    assert outcome.internal_errors == {}
+    assert outcome.failures == []
     return outcome.findings
 
 

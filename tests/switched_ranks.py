@@ -85,7 +85,8 @@ CRASHES = script(LONE_CALL + "exec('rank and 1 / 0')\n" + MEND("rank and dist.al
 IMPORTS = "".join(SCRIPT.splitlines(keepends=True)[:6])
 #: Code that starts no process group.
 UNGROUPED = {
-    "function.py": IMPORTS + "def report(rank, total):\n    if rank == 0:\n        dist.barrier()\n",
+    "function.py": IMPORTS
+    + "def report(rank, total):\n    if rank == 0:\n        print(total)\n        dist.barrier()\n",
     "sampler.py": IMPORTS
     + "def fit(model, optimizer, data):\n"
     + indented("loader = DataLoader(data, sampler=DistributedSampler(data))\n")

@@ -108,7 +108,7 @@ def test_no_internal_error_and_sound_fixes(project, tmp_path, seed):
     project.write(files)
     paths = [tmp_path / name for name in files]
     before = lint(paths, RULES)
-    assert before.internal_errors == {}
+    assert before.failures == []
     first = project.fix("--select=ALL")
     assert first.returncode in (0, 1), first.stderr
     fixed = [path.read_bytes() for path in paths]

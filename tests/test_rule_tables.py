@@ -139,7 +139,7 @@ def test_inferred_shapes_are_the_real_ones(expression, tmp_path):
             return ()
 
     (tmp_path / "program.py").write_text(program)
-    assert lint([tmp_path / "program.py"], [Shapes()]).internal_errors == {}
+    assert lint([tmp_path / "program.py"], [Shapes()]).failures == []
     variables = {}
     exec(program, variables)
     real = variables["result"].shape

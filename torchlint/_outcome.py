@@ -45,10 +45,6 @@ class Outcome:
     #: The files that some import led to. They are listed only for fixing.
     imported: set[Path] = field(default_factory=set)
 
-    @property
-    def internal_errors(self) -> dict[Path, str]:
-        return {failure.path: failure.traceback for failure in self.failures}
-
     def without(self, paths: Collection[Path]) -> Outcome:
         return Outcome(
             [finding for finding in self.findings if finding.label.path not in paths],

@@ -114,7 +114,7 @@ from torchlint._models.events import (
     ZeroGrad,
 )
 from torchlint._models.modules import option
-from torchlint._models.tensors import HANDLES, INPLACE, View, is_weight, itself, root, views
+from torchlint._models.tensors import HANDLES, View, is_weight, itself, root, views
 from torchlint._rule import Note, Report, Rule
 
 __all__ = [
@@ -122,7 +122,6 @@ __all__ = [
     "BOUNDED",
     "FRAMEWORK_REGION",
     "HANDLES",
-    "INPLACE",
     "NEVER",
     "REPRESENTATIVE",
     "UNWRAPPED",

@@ -67,7 +67,8 @@ class DdpBypass(Rule):
     ```
 
     ## Limits
-    It is silent where any part of the same loss goes through the wrapper, and where gradients are reduced by hand.
+    It is silent where any part of the same loss goes through the wrapper, and where gradients are reduced by hand. A
+    step inside a model's own `forward` is taken as adapting on one rank.
     """
 
     code = "TL703"

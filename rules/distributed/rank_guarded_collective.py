@@ -63,8 +63,9 @@ class RankGuardedCollective(Rule):
     ```
 
     ## Limits
-    It compares rank 0 with rank 1. Calls on a process group of their own are left alone, as is a branch whose other
-    arm runs code out of sight.
+    It compares rank 0 with rank 1. Calls on a process group of their own are left alone, as is a branch whose other arm
+    runs code out of sight. In a function with no caller, a barrier that is alone in its branch is taken as one half of
+    letting a rank go first.
     """
 
     code = "TL702"

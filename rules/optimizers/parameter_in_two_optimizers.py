@@ -40,7 +40,7 @@ from torchlint.api import (
 from ..wording import qualified, told, weights_name
 
 #: A loop over these trains one model on one task after another, on purpose.
-SEQUENTIAL = re.compile(r"stream|experience|stage|phase|curricul|increment|continual", re.IGNORECASE)
+SEQUENTIAL = re.compile(r"epoch|round|stream|experience|stage|phase|curricul|increment|continual", re.IGNORECASE)
 
 
 class ParameterInTwoOptimizers(Rule):
@@ -82,8 +82,9 @@ class ParameterInTwoOptimizers(Rule):
     ```
 
     ## Limits
-    Filtered parameter lists, wrappers such as Lookahead, successive phases, and weights that are restored
-    afterwards are left alone. So is an overlap that both optimizers spell out, each with its own backward pass.
+    Filtered parameter lists, wrappers such as Lookahead, successive phases, and weights that are restored afterwards
+    are left alone. So is an overlap that both optimizers spell out, each with its own backward pass. So is an encoder
+    at the start of one network that a second loss trains too.
     """
 
     code = "TL301"

@@ -71,7 +71,8 @@ class FunctionalDropoutAlwaysOn(Rule):
     ```
 
     ## Limits
-    An explicit `training=True` is a choice, and is left alone. The call must be reached from a module's method.
+    An explicit `training=True` is a choice, and is left alone. The call must be reached from a module's method. It is
+    silent under a flag that the caller passes, as in `forward(x, test=False)`.
     """
 
     code = "TL506"

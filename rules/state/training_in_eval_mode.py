@@ -79,7 +79,7 @@ class TrainingInEvalMode(Rule):
 
     ## Limits
     An `eval()` that no evaluation follows is taken as meant, as for frozen batch norm. A model in sight must have a
-    layer that depends on the mode.
+    layer that depends on the mode. A branch that picks `train()` or `eval()` is a choice.
     """
 
     code = "TL504"

@@ -86,8 +86,8 @@ class Library(Protocol):
 
     def enter(self, manager: Obj, node: ir.Node) -> bool: ...
 
-    def hooks(self, instance: Obj) -> frozenset[str]:
-        """The methods that a framework calls on an instance, if it is of a framework's class."""
+    def hooks(self, bases: frozenset[str]) -> frozenset[str]:
+        """The methods that a framework calls on an instance of a class with these bases."""
 
     def drive(self, instance: Obj, node: ir.Node) -> None:
         """Calls those methods in the framework's order."""

@@ -189,7 +189,8 @@ class Roots:
             return
         used = {name for method in cls.methods.values() for name in method.summary.self_reads if name != method.name}
         entries = sorted([*own, *self._inherited_entries(cls, used)], key=lambda definition: definition.name in used)
-        plain = [definition.name for definition in entries if definition in own and self._is_plain(definition)]
+        hooks = m.library.hooks(cls.externals)
+        plain = [d.name for d in entries if d in own and d.name not in hooks and self._is_plain(d)]
         entries = [definition for definition in entries if definition.name not in plain]
         names = [HOOKS, *(definition.name for definition in entries if definition.name not in CONSTRUCTORS)]
         if plain and (self._scope == "everything" or (self._scope == "torch" and self._is_about_torch(cls))):
@@ -230,7 +231,7 @@ class Roots:
         instance = self._construct(cls, own, GLANCE)
         for name in names:
             definition, calls = cls.methods[name], self.m.calls
-            if definition not in calls.covered and name not in self.m.library.hooks(instance):
+            if definition not in calls.covered:
                 play = partial(self._run_method, cls, instance, name)
                 self._look("method", definition.summary.size, definition in calls.called, play, GLANCE, final=True)
 
@@ -259,7 +260,7 @@ class Roots:
         constructor_depth = DEEP if again else self._first_depth(*own) if self._training.intersection(own) else GLANCE
         instance = self._construct(cls, own, constructor_depth)
         cut_short = m.budget.refusals > refusals and constructor_depth is not DEEP
-        hooks, postponed = m.library.hooks(instance), []
+        hooks, postponed = m.library.hooks(cls.externals), []
         for name in names:
             definition = cls.methods.get(name)
             if definition is None:

@@ -305,12 +305,12 @@ class TorchLibrary:
     def enter(self, manager: Obj, node: ir.Node) -> bool:
         return self._contexts.enter(manager, node)
 
-    def hooks(self, instance: Obj) -> frozenset[str]:
-        if kinds(instance) & {LIGHTNING_MODULE, lightning.CALLBACK}:
+    def hooks(self, bases: frozenset[str]) -> frozenset[str]:
+        if bases & {LIGHTNING_MODULE, lightning.CALLBACK}:
             return frozenset(lightning.HOOK_ORDER)
-        if huggingface.TRAINER in kinds(instance):
+        if huggingface.TRAINER in bases:
             return huggingface.HOOK_NAMES
-        return fastai.HOOK_NAMES if fastai.CALLBACK in kinds(instance) else frozenset()
+        return fastai.HOOK_NAMES if fastai.CALLBACK in bases else frozenset()
 
     def drive(self, instance: Obj, node: ir.Node) -> None:
         if huggingface.TRAINER in kinds(instance):

@@ -6,9 +6,9 @@ that the code takes it for the old value: it meets the live weight, is recorded,
 
 from __future__ import annotations
 
-from torchlint.api import Obj, Trace, View, site, views
+from torchlint.api import HANDLES, Obj, Trace, View, site, views
 
-from .kept import HANDLES, Kept, StaleAlias
+from .kept import Kept, StaleAlias
 from .late_reads import late_reads
 from .meetings import meetings
 from .records import records

@@ -37,8 +37,6 @@ from torchlint.api import (
 
 from ...wording import change_note, told
 
-#: The "views" that are the parameter itself.
-HANDLES = ("parameters", "buffers")
 #: These have a `state_dict` too, of plain numbers.
 PLAIN_STATE = re.compile("sched|scaler", re.IGNORECASE)
 
