@@ -7,6 +7,7 @@ from functools import partial
 from torchlint.api import (
     ALWAYS,
     Change,
+    Dict,
     Event,
     Note,
     Obj,
@@ -86,15 +87,25 @@ class AliasedCheckpoint(Rule):
     scope = "training"
 
     def check(self, trace: Trace) -> Iterator[Report]:
-        yield from (
-            _state_dict_report(trace, stale) for stale in trace.shared(stale_aliases) if from_state_dict(stale.alias)
-        )
+        for stale in trace.shared(stale_aliases):
+            if from_state_dict(stale.alias) and not _is_a_partial_load(trace, stale):
+                yield _state_dict_report(trace, stale)
         yield from _kept_models(trace)
         for copy in self_copies(trace):
             writes = trace.storage.overwrites(root(copy.write.target), ALWAYS, copy.store.time, copy.write.time)
             change = next(writes, None)
             if change is not None and not copy.into_second_name:
                 yield _model_report(copy.store, change, copy.write)
+
+
+def _is_a_partial_load(trace: Trace, stale: StaleAlias) -> bool:
+    """After an attempt to load a checkpoint, the entries that fit are put into the model's own state."""
+    write = stale.change.event if stale.change else None
+    if not isinstance(write, Write) or write.name != "load_state_dict" or stale.read is None:
+        return False
+    state = list(views(stale.alias))[-1]
+    edited = (store.holder for store in trace.between(Store, state.time, stale.read.time))
+    return any(isinstance(holder, Dict) and site(holder) == site(state) for holder in edited)
 
 
 def _state_dict_report(trace: Trace, stale: StaleAlias) -> Report:

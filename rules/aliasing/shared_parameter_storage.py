@@ -142,7 +142,7 @@ def _expanded(trace: Trace, share: Share) -> Iterator[Report]:
 def _on_a_weight(trace: Trace, share: Share) -> Iterator[Report]:
     if not is_weight(share.source) or tables.GRADIENT in root(share.source).roles | root(share.target).roles:
         return
-    if _replaces_a_layer(trace, share):
+    if _replaces_a_layer(trace, share) or _is_a_temporary(trace, root(share.source)):
         return
     if _is_shallow_copy(share) and any(
         root(s.target) is root(share.source) for s in trace.between(Share, 0, share.time)
@@ -159,6 +159,12 @@ def _on_a_weight(trace: Trace, share: Share) -> Iterator[Report]:
             if written is share.target and trains and (_is_callers(trace, other) or _is_shallow_copy(share)):
                 yield _report(trace, share, change, None, effect, "the original is still in use")
                 return
+
+
+def _is_a_temporary(trace: Trace, tensor: Obj) -> bool:
+    """`Parameter(torch.randn(n, requires_grad=True))` has the storage to itself."""
+    is_new = tensor.origin is not None and tensor.origin.name in tables.FACTORIES
+    return is_new and not trace.flow.stores(tensor)
 
 
 def _replaces_a_layer(trace: Trace, share: Share) -> bool:

@@ -174,7 +174,8 @@ def _retention(trace: Trace, store: Store) -> Report | None:
 def _is_emptied(trace: Trace, store: Store, current: Pass) -> bool:
     """Whether the container is cleared, trimmed or replaced within the pass."""
     removals: list[Event] = [event for event in trace.of(Remove) if event.holder is store.holder]
-    removals += trace.shared(_replacements).get(store.holder, [])
+    outer = (holder for holder, _, _ in store.holder.holders if isinstance(holder, Seq | Dict)) if store.holder else ()
+    removals += [event for holder in (store.holder, *outer) for event in trace.shared(_replacements).get(holder, [])]
     return any(pass_of(event, current.loop) is not None for event in removals)
 
 

@@ -6,8 +6,10 @@ from torchlint.api import (
     NEVER,
     Backward,
     Computation,
+    Forward,
     Guard,
     Note,
+    Operation,
     Report,
     Rule,
     Trace,
@@ -17,6 +19,7 @@ from torchlint.api import (
     saves_something,
     seen_from,
     site,
+    sources,
     text,
 )
 
@@ -85,10 +88,23 @@ def _freed(trace: Trace, first: Backward, second: Backward) -> Computation | Non
     for node in trace.graph.nodes(second):
         shared = node.guard & entered.get(node.event, NEVER)
         if node.seen and shared and saves_something(node.event) and _is_on_the_way(trace, node.event, first, second):
+            if _gives_separate_results(node.event, first, second):
+                continue
             is_sure = in_one_pass(first, second) or guard.implies(shared) or not _is_cut_on_some_paths(shared, guard)
             if is_sure and trace.possible(trace.training.needs_graph(node.event, shared)):
                 return node.event
     return None
+
+
+def _gives_separate_results(event: Computation, first: Backward, second: Backward) -> bool:
+    """A model that is out of sight may return two losses, each with a graph of its own."""
+    if isinstance(event, Operation) or (isinstance(event, Forward) and event.module.kind is not None):
+        return False
+    one, other = (
+        {part for part in sources(backward.operands, event.time) if part.owner is event.result}
+        for backward in (first, second)
+    )
+    return bool(one and other) and one.isdisjoint(other)
 
 
 def _is_cut_on_some_paths(shared: Guard, guard: Guard) -> bool:

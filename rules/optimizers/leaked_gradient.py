@@ -24,6 +24,7 @@ from torchlint.api import (
     root,
     route,
     seen_from,
+    sources,
     subject,
     tables,
     text,
@@ -242,7 +243,8 @@ def _probe_read(trace: Trace, stray: _Pending, guard: Guard) -> Read | None:
         if not trace.possible(when & guard):
             continue
         if tables.PARAMETER not in tensor.roles:
-            return read
+            # A backward pass that is split at a detached tensor goes on from what that was made of.
+            return read if sources([tensor]).isdisjoint(candidates(following.operands)) else None
         # Perturbing some of the weights and adding up both gradients is a method of its own (FGM, AWP).
         writes = trace.between(Write, read.time - 1, following.time)
         perturbed = [write for write in writes if tables.PARAMETER in root(write.target).roles]

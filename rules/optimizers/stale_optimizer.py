@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from torchlint.api import (
@@ -130,12 +131,16 @@ def _replaced_layers(trace: Trace, build: BuildOptimizer, uses: list[Use], step:
         for when, layer in objects(store.value, store.guard & step.guard & build.guard):
             if layer.time < build.time or not is_built_here(layer) or not has_weights(layer) or not layer.holders:
                 continue
+            if layer in candidates([store.previous]):
+                continue  # `model.head = model.head.double()`
             if any(site(other) == site(store) for other in trace.between(Store, 0, build.time)) and store.loop:
                 continue  # it is made on the first call, and that came before the optimizer
             if layer.kind in tables.WRAPPERS and any(inner.time < build.time for inner in layers_in(layer)):
                 continue
+            until = _replaced_at(trace, store, layer)
             is_used = any(
-                use.event.time > store.time and trace.containment.may_overlap(layer, use.weights) for use in uses
+                store.time < use.event.time < until and trace.containment.may_overlap(layer, use.weights)
+                for use in uses
             )
             if (
                 is_used
@@ -145,6 +150,11 @@ def _replaced_layers(trace: Trace, build: BuildOptimizer, uses: list[Use], step:
                 cause = Note(store, "puts in weights that the optimizer does not have", "replacement")
                 message = f"`{text(subject(store))}` is set after the optimizer was built, so no step trains it"
                 yield _report(cause, message, build, step)
+
+
+def _replaced_at(trace: Trace, store: Store, layer: Obj) -> float:
+    again = (s for s in trace.between(Store, store.time) if (s.holder, s.slot) == (store.holder, store.slot))
+    return next((s.time for s in again if layer not in candidates([s.value])), math.inf)
 
 
 def _assigned_state(trace: Trace, build: BuildOptimizer, uses: list[Use], step: Step) -> Iterator[Report]:

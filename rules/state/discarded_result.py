@@ -31,6 +31,8 @@ from torchlint.api import (
     only,
     root,
     runs_in_place,
+    site,
+    subject,
     tables,
     text,
 )
@@ -128,6 +130,8 @@ def _dropped(trace: Trace, discard: Discard, result: Obj) -> _Dropped | None:
         or tables.MODULE in receiver.roles
     ):
         return None
+    if any(site(write) == site(subject(origin)) for write in trace.between(Write, 0, origin.time)[-1:]):
+        return None  # `x.scatter_(...).float()` is there for the write
     if isinstance(origin, Forward):
         return _Dropped(receiver) if name in tables.ELEMENTWISE and is_inside_forward(origin) else None
     if name in FUNCTIONS:

@@ -28,6 +28,7 @@ from torchlint.api import (
     Write,
     call_chain,
     candidates,
+    constant,
     function_of,
     grad_enabled,
     is_built_here,
@@ -270,8 +271,16 @@ def _score(trace: Trace, event: Computation, is_sure: bool) -> Event | None:
             )
             if (
                 is_criterion
-                or function_of(later) in wanted
+                or (function_of(later) in wanted and not _only_inspects(later))
                 or (is_serving and later.name in ("item", "tolist", "numpy"))
             ):
                 return later
     return None
+
+
+def _only_inspects(event: Computation) -> bool:
+    """`x.max()` gives the range of the values, and `x != 0` a mask."""
+    given = event.arguments.values()
+    if event.name == "max":
+        return len(given) == 1
+    return event.name in ("eq", "ne") and any(isinstance(constant(value), int | float) for value in given)

@@ -20,6 +20,7 @@ from torchlint.api import (
     Trace,
     Value,
     View,
+    candidates,
     constant,
     is_detached,
     objects,
@@ -208,7 +209,7 @@ class _TwoPasses:
         return self._report(None, "a part of ") if lost and not self.carried_by_inner_loop else None
 
     def _judge_layer(self, event: Recur) -> Report | None:
-        if self._prefix_grows():
+        if self._prefix_grows() or self._is_reset():
             return None
         dropped = self._dropped()
         layer = tables.LAYERS.get(event.forward.name)
@@ -254,6 +255,16 @@ class _TwoPasses:
             and _origins(store.value) == _origins(store.previous) == self.stuck
             and any(is_detached(obj) for _, obj in objects(store.contents))
             for store in self.trace.between(Store, self.before.event.time)
+        )
+
+    def _is_reset(self) -> bool:
+        """Whether the loop puts the old state in the place of the new one, which it had received."""
+        return any(
+            store.frame is self.loop.frame
+            and pass_of(store, self.loop) is self.following
+            and _origins(store.value) == self.stuck
+            and not self.produced.isdisjoint(candidates([store.previous]))
+            for store in self.trace.between(Store, self.before.event.time, self.after.event.time)
         )
 
     def _fed_back(self) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from torchlint._engine.events import Call, Computation, Operation, passes
 from torchlint._engine.guards import NEVER, Guard, Unknown
-from torchlint._engine.values import Const, Counter, Dict, Obj, Seq, Value, candidates, objects, only
+from torchlint._engine.values import Counter, Dict, Obj, Seq, Value, candidates, objects
 from torchlint._facts.graph import function_of, is_differentiable, is_index, weights_used
 from torchlint._facts.modes import grad_enabled
 from torchlint._facts.questions import tested
@@ -86,11 +86,8 @@ class _Search:
                     yield from self.terms(term, scaled)
                 return
             factors = [factor for factor in given if not _is_setting(factor)]
-            is_one_value = (
-                sum(not isinstance(only(v), Const) for v in origin.arguments.positional) - (len(given) - len(factors))
-                == 1
-            )
-            if origin.name in SCALINGS and factors and is_one_value:
+            values = [v for v in origin.arguments.positional if not set(factors).isdisjoint(candidates([v]))]
+            if origin.name in SCALINGS and len(values) == 1:
                 unseen = any(
                     factor.origin is None and not isinstance(factor, Counter) for factor in set(given) - set(factors)
                 )

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchlint._engine.events import Call, Computation
-from torchlint._engine.values import Value, constant
+from torchlint._engine.values import Obj, Seq, Value, candidates, constant
 from torchlint._facts.graph import function_of
 from torchlint._models import tables
 from torchlint._models.events import Forward
 from torchlint._models.modules import layer_of, option
+from torchlint._models.tensors import View
 
 
 class Saved(NamedTuple):
@@ -35,6 +36,8 @@ def saved_by(event: Computation) -> Iterator[Saved]:
         return
     if isinstance(event, Forward) and (layer := layer_of(event.module)) is not None:
         if layer.saves != "never" and not layer.recurrent and not event.name.startswith("torch.nn.Transformer"):
+            if layer.saves == "for the input" and any(map(_is_folded, candidates(given[:1]))):
+                return
             yield Saved(given[0], event.module if layer.saves == "for the input" else None)
     elif function in tables.SAVES_INPUT or function in tables.SAVES_ALWAYS:
         yield Saved(given[0])
@@ -42,6 +45,11 @@ def saved_by(event: Computation) -> Iterator[Saved]:
         yield from (Saved(given[0], given[1]), Saved(given[1], given[0]))
     elif len(given) == 2 and function in tables.DIVISIONS:
         yield Saved(given[1])
+
+
+def _is_folded(tensor: Obj) -> bool:
+    """A linear layer copies a slice of three or more dimensions, to fold it into a matrix."""
+    return isinstance(tensor, View) and isinstance(tensor.key, Seq) and len(tensor.key.items) > 2
 
 
 def saves_something(event: Computation) -> bool:

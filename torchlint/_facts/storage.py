@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from torchlint._engine.events import Event, Gap, Read, Store
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
-from torchlint._engine.values import Obj, candidates, objects
+from torchlint._engine.values import REPRESENTATIVE, Obj, candidates, objects
 from torchlint._facts.containment import FOREVER, Containment, Index, extent
 from torchlint._facts.graph import weights_used
 from torchlint._facts.switches import Switches
@@ -126,6 +126,8 @@ class Storage:
         changes = (change for change in self.changes(alias, guard) if after < change.event.time < before)
         for change in itertools.chain(changes, self._hidden_writes(root(alias), after, before) if hidden else ()):
             event, when = change.event, change.guard & guard
+            if isinstance(event, Write) and _is_added_later(root(event.target), root(alias), taken):
+                continue
             touched = objects((event.target, *event.operands)) if isinstance(event, Write) else ()
             if when and not any(view is alias for _, tensor in touched for view in views(tensor)):
                 when -= self.rebound(alias, min(taken, after), event.time)
@@ -207,3 +209,11 @@ class Storage:
         if is_dtype:
             return "float" if built else None
         return "cpu" if built and self._timeline.kind == "script" else None
+
+
+def _is_added_later(weight: Obj, whole: Obj, time: int) -> bool:
+    """A view of each of a model's weights has none of a layer that the model gets afterwards."""
+    made = weight.owner if weight.owner is not None and weight.owner.kind in tables.LAYERS else weight
+    if REPRESENTATIVE not in whole.roles or made.origin is None:
+        return False
+    return made.origin.time > time and (made.kind in tables.LAYERS or made.origin.name == "Parameter")

@@ -143,7 +143,7 @@ class Training:
             if LEAF in weights.roles and weights is not freeze.target:
                 covered = covered if REPRESENTATIVE in freeze.target.roles else NEVER
             if covered and not any(self._containment.may_overlap(weights, kept) for _, kept in objects(freeze.spared)):
-                when = covered & freeze.guard
+                when = covered & _if_present(freeze)
                 if when.selective and extent(weights) is not extent(freeze.target):
                     when = covered if freeze.frozen else NEVER
                 frozen = (frozen - when) | (when & freeze.frozen)
@@ -267,3 +267,12 @@ class Training:
             if exposed:
                 found.append((call, exposed))
         return found
+
+
+def _if_present(freeze: Freeze) -> Guard:
+    """`if net is not None` is no condition: a model that is missing is not run either."""
+    guard = freeze.guard
+    for unknown in freeze.guard.unknowns():
+        if unknown.question == "none" and unknown.values[0] is extent(freeze.target):
+            guard = guard.given(unknown.node(ALWAYS, NEVER))
+    return guard

@@ -45,6 +45,7 @@ DETACHING = UNTRACKED | _names("detach state_dict from_numpy Variable grad")
 VIEW_FUNCTIONS = {
     "torch.as_tensor": "as_tensor", "torch.from_numpy": "from_numpy", "torch.Tensor": "Tensor",
     "torch.FloatTensor": "Tensor", "torch.autograd.Variable": "Variable", "numpy.asarray": "asarray",
+    "numpy.squeeze": "squeeze",  # it calls the tensor's own method
 }  # fmt: skip
 #: The result has the values of the operands, in storage of its own.
 COPIES = _names("clone deepcopy cat stack concat hstack vstack parameters_to_vector half double bfloat16")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from torchlint.api import (
+    Backward,
     BuildOptimizer,
     Change,
     Event,
@@ -23,6 +24,7 @@ from torchlint.api import (
     Trace,
     View,
     Write,
+    ZeroGrad,
     extent,
     objects,
     part_of,
@@ -91,11 +93,21 @@ class Kept:
 
     def is_model_state(self, alias: Obj) -> bool:
         owner = extent(alias)
+        if tables.GRADIENT in root(alias).roles and self._is_unset(alias):
+            return False
         if not from_state_dict(alias) or tables.MODULE in owner.roles:
             return True
         if tables.OPTIMIZER in owner.roles:  # its state is empty before the first step
             return any(step.optimizer is owner for step in self.trace.between(Step, 0, alias.time))
         return owner.kind is None and not PLAIN_STATE.search(owner.name or "")
+
+    def _is_unset(self, gradient: Obj) -> bool:
+        """Whether it is taken where `zero_grad` has just left `None`."""
+        trace, taken, weights = self.trace, [gradient, *views(gradient)][-1].time, root(gradient).owner
+        clear = next(reversed(trace.between(ZeroGrad, 0, taken)), None)
+        if weights is None or clear is None or clear.in_place or not trace.training.clears(clear, weights):
+            return False
+        return not trace.between(Backward, clear.time, taken) and not trace.interrupted(clear.time, taken)
 
     def overwrite(self, alias: Obj, guard: Guard, after: int, before: float = math.inf) -> Change | None:
         """The first write between two times, or else the first chance of one."""
