@@ -11,8 +11,10 @@ from typing import TypeVar
 
 RECURSION_LIMIT = 40_000
 STACK_BYTES = 255 * 1024 * 1024  # just under what Windows allows
-#: About 150 MB. Few large collections cost less than many small ones, and a short run needs none.
-YOUNG_OBJECTS = 1_200_000
+#: A root's garbage is cheapest to collect while it is still in the processor's cache.
+YOUNG_OBJECTS = 500
+#: About 250 MB. What outlives a root, such as a constructor's objects, waits for a full collection.
+OLD_BLOCKS = 3_000_000
 POLL_SECONDS = 0.2  # on Windows, Ctrl-C does not end a wait
 
 T = TypeVar("T")
@@ -52,6 +54,18 @@ def collect_young_garbage() -> None:
     """Between two roots, when little is alive."""
     if gc.get_count()[0] > YOUNG_OBJECTS:
         gc.collect(0)
+
+
+class OldGarbage:
+    """Is collected between two files, once the heap has grown enough to pay for it."""
+
+    def __init__(self) -> None:
+        self._blocks = sys.getallocatedblocks()
+
+    def collect(self, at_once: bool) -> None:
+        if at_once or sys.getallocatedblocks() > self._blocks + OLD_BLOCKS:
+            gc.collect()
+            self._blocks = sys.getallocatedblocks()
 
 
 def is_working() -> bool:

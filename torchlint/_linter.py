@@ -6,7 +6,6 @@ does not depend on which other files are checked, or in which order.
 
 from __future__ import annotations
 
-import gc
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from torchlint._candidates import Candidate, Site, candidate_in, fix_of
-from torchlint._deep_stack import collect_young_garbage, with_deep_stack
+from torchlint._deep_stack import OldGarbage, with_deep_stack
 from torchlint._disk import Question
 from torchlint._engine.guards import TooComplex
 from torchlint._engine.machine import Machine
@@ -76,6 +75,7 @@ class Linter:
         self._analysing = [rule for rule in rules if not isinstance(rule, InputRule)]
         scopes = (rule.scope for rule in self._analysing)
         self._scope: RuleScope = min(scopes, key=SCOPES.index, default="training") if options.skipping else "everything"
+        self._garbage = OldGarbage()
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -100,10 +100,9 @@ class Linter:
 
     def check(self, path: Path) -> Result:
         """It needs `with_deep_stack`, which leaves the collecting of garbage to it."""
-        if self._project.held_nodes > MAX_HELD_NODES:
+        if is_full := self._project.held_nodes > MAX_HELD_NODES:
             self._start_afresh()
-            gc.collect()
-        collect_young_garbage()
+        self._garbage.collect(at_once=is_full)
         disk = self._project.disk
         try:
             with disk.recording(counts=False) as asked:

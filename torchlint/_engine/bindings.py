@@ -11,14 +11,15 @@ Bindings = dict[str, list[ir.Stmt]]
 
 def top_level(block: ir.Block) -> Iterator[ir.Stmt]:
     """The statements of a block and of the compound statements in it, without entering definitions."""
-    for statement in block:
-        yield statement
+    pending = [*reversed(block)]
+    while pending:
+        yield (statement := pending.pop())
         if isinstance(statement, ir.If | ir.While | ir.For):
-            yield from top_level(statement.body + statement.orelse)
+            pending += reversed(statement.body + statement.orelse)
         elif isinstance(statement, ir.With):
-            yield from top_level(statement.body)
+            pending += reversed(statement.body)
         elif isinstance(statement, ir.Try):
-            yield from top_level(sum(statement.handlers, statement.body) + statement.final)
+            pending += reversed(sum(statement.handlers, statement.body) + statement.final)
 
 
 def _target_names(target: ir.Expr | None) -> Iterator[str]:

@@ -186,9 +186,10 @@ class Conditions:
         key = (shape(left), right.value)
         if key not in self._equalities:
             others = self._equalities.get((key[0],), NEVER)
+            if others.exceeds(MAX_EXCLUSIVE_CONSTANTS):
+                return self.unknown("eq", left, right)
             self.m.put(self._equalities, key, self.unknown("eq", left, right) - others)
-            if not others.exceeds(MAX_EXCLUSIVE_CONSTANTS):
-                self.m.put(self._equalities, (key[0],), others | self._equalities[key])
+            self.m.put(self._equalities, (key[0],), others | self._equalities[key])
         return self._equalities[key]
 
     def _length_above_zero(self, length: Value, zero: Value) -> Guard | None:
