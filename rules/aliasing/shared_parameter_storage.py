@@ -19,8 +19,10 @@ from torchlint.api import (
     Rule,
     Share,
     Step,
+    Store,
     Trace,
     any_of,
+    candidates,
     is_weight,
     itself,
     part_of,
@@ -142,7 +144,7 @@ def _expanded(trace: Trace, share: Share) -> Iterator[Report]:
 def _on_a_weight(trace: Trace, share: Share) -> Iterator[Report]:
     if not is_weight(share.source) or tables.GRADIENT in root(share.source).roles | root(share.target).roles:
         return
-    if _replaces_a_layer(trace, share) or _is_a_temporary(trace, root(share.source)):
+    if _replaces_a_layer(trace, share) or _is_a_temporary(trace, root(share.source)) or _ties_an_embedding(share):
         return
     if _is_shallow_copy(share) and any(
         root(s.target) is root(share.source) for s in trace.between(Share, 0, share.time)
@@ -161,6 +163,11 @@ def _on_a_weight(trace: Trace, share: Share) -> Iterator[Report]:
                 return
 
 
+def _ties_an_embedding(share: Share) -> bool:
+    layers = (root(side).owner for side in (share.source, share.target))
+    return {layer.kind for layer in layers if layer} == {"torch.nn.Embedding", "torch.nn.Linear"}
+
+
 def _is_a_temporary(trace: Trace, tensor: Obj) -> bool:
     """`Parameter(torch.randn(n, requires_grad=True))` has the storage to itself."""
     is_new = tensor.origin is not None and tensor.origin.name in tables.FACTORIES
@@ -173,6 +180,11 @@ def _replaces_a_layer(trace: Trace, share: Share) -> bool:
     if owner is not None and owner.cls is None and any(holder is owner for holder, _, _ in root(share.target).holders):
         return True
     holders = trace.containment.ancestors(root(share.source))
+    slots: set[object] = {(old.owner, old.name) for old in holders}
+    slots.update((kept.holder, kept.slot) for old in holders for kept in trace.flow.stores(old) if kept.holder)
+    later = (store for store in trace.between(Store, share.time) if store.frame is share.frame and store.holder)
+    if any((s.holder, s.slot) in slots and any(new in targets for new in candidates([s.value])) for s in later):
+        return True
     layers = (
         holder for holder in holders if {REPRESENTATIVE, tables.MODULE} <= holder.roles or holder.name == "__dict__"
     )

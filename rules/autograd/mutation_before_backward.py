@@ -140,6 +140,8 @@ def _check_use(trace: Trace, use: Use, end: Read, guard: Guard) -> Iterator[Repo
         return  # code that sets the training up
     if not use.seen and all(given.name and not given.origin for given in candidates(use.event.operands)):
         return  # a method that is given only settings, such as `init_hidden(size)`, runs no layer
+    if use.weights.origin is None and len({holder for holder, _, _ in use.weights.holders}) > 1:
+        return  # a layer that is handed to several models, and is out of sight, is usually an activation
     for change in _writes(trace, use, end):
         when = change.guard & guard
         saved = _saved(trace, use, change) if when else None

@@ -149,6 +149,8 @@ def _sum_in_place(trace: Trace, write: Write) -> Report | None:
 
 
 def _retention(trace: Trace, store: Store) -> Report | None:
+    if store.loop is None or any(unknown.question == "except" for unknown in store.guard.unknowns()):
+        return None  # a handler is a fallback, as for a loss that has no `.item()`
     for current in passes(store.loop):
         if current.stands_for not in (Count.FIRST, Count.LATER):
             continue

@@ -95,6 +95,8 @@ class OptimizerRecreated(Rule):
             is_method_call = trace.kind == "method" and current.loop.outer is None
             if is_method_call and (trace.has_caller or not any(one.holders or one.owner for one in weights)):
                 continue
+            if is_method_call and list(build.frame.stack())[-2].name.startswith("test_"):
+                continue
             message, confidence = qualified(
                 f"`{text(callee(build))}` is built anew for each step, and loses its state",
                 f"`{list(build.frame.stack())[-2].name}` is called for each step" if is_method_call else None,

@@ -93,6 +93,7 @@ class ModuleBuiltInForward(Rule):
                 _is_set_up(trace, built, forward)
                 or (trace.training.is_optimized(layer) and call.name != "forward")
                 or _is_kept(trace, built, call)
+                or _only_measures(trace, forward)
             ):
                 continue
             # A block of the project's own is at fault where it is built, and not each layer in it.
@@ -114,6 +115,14 @@ class ModuleBuiltInForward(Rule):
                 Note(forward, "uses it", "forward"),
             ]
             yield Report(cause, message, "build it in `__init__`, and keep it on `self`", story)
+
+
+def _only_measures(trace: Trace, forward: Forward) -> bool:
+    """A throwaway layer may be run to learn the shape of its output."""
+    result, readers = forward.result, trace.flow.readers(forward.result)
+    is_measured = bool(readers) or ("part", "shape") in result.attrs
+    is_kept = any(store.holder is not None for store in trace.flow.stores(result))
+    return is_measured and not is_kept and all(getattr(r, "name", None) in tables.METADATA_METHODS for r in readers)
 
 
 def _is_forward(frame: Frame) -> bool:

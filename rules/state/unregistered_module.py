@@ -152,6 +152,8 @@ def _is_managed(trace: Trace, module: Obj, container: Seq | Dict, store: Store) 
     methods = module.cls.methods if module.cls is not None else {}
     if _escapes(trace, container) or not methods.keys().isdisjoint({"parameters", "named_parameters", "__setattr__"}):
         return True
+    if any(map(trace.training.is_optimized, candidates(container.attrs.values()))):
+        return True
     others = (method.summary for name, method in methods.items() if name not in ("forward", store.frame.name))
     return any(store.slot in method.self_reads and method.names & REGISTERING for method in others)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchlint._engine.events import Call, Event, Iterate, Operation
+from torchlint._engine.events import Call, Event, Iterate, Operation, passes
 from torchlint._engine.guards import Guard
-from torchlint._engine.values import Value, is_one_shot, options
+from torchlint._engine.values import Count, Obj, Value, is_one_shot, options
 from torchlint._facts.timeline import Timeline
 from torchlint._models.tables import OPTIMIZER
 
@@ -41,8 +41,14 @@ def _consumptions(timeline: Timeline) -> list[tuple[Event, Guard, Value]]:
         (event, when, iterator)
         for event, value in sorted(given, key=lambda pair: pair[0].time)
         for when, iterator in options(value, event.guard)
-        if is_one_shot(iterator)
+        if is_one_shot(iterator) and not _stands_for_many(iterator, event)
     ]
+
+
+def _stands_for_many(iterator: Value, event: Event) -> bool:
+    """One that was made for each member of a group, in a loop that has ended, is another at each use."""
+    made = passes(iterator.loop) if isinstance(iterator, Obj) else ()
+    return any(current.stands_for is Count.EACH and current not in passes(event.loop) for current in made)
 
 
 def _may_stop_early(timeline: Timeline, event: Event) -> bool:

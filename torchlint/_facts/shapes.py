@@ -59,6 +59,15 @@ class Shape:
         )
 
 
+def _has_a_third_dimension(tensor: Obj) -> bool:
+    """Whether the operation that made it rules out a batch of vectors."""
+    origin = tensor.origin
+    if origin is None or origin.name in ("bmm", "baddbmm"):
+        return origin is not None
+    dim = constant(origin.arguments.get(1, "dim")) if origin.name in ("cat", "stack", "softmax") else None
+    return isinstance(dim, int) and dim > 1
+
+
 def is_sure_tensor(obj: Obj, depth: int = 8) -> bool:
     """Whether it is a tensor for certain: it comes from torch, or from a tensor by a tensor's method."""
     origin = obj.origin
@@ -207,6 +216,8 @@ class Shapes:
         source, layer = self.of(forward.arguments.get(0)), forward.module
         kind = forward.name.rpartition(".")[2]
         if kind == "Linear" and layer.origin is not None:
+            if source is None and any(map(_has_a_third_dimension, candidates(forward.arguments.positional[:1]))):
+                return None
             source = source if source is not None and source.dims else Shape((None, None), assumed=True)
             return replace(source, dims=(*source.dims[:-1], _size(option(layer, 1, "out_features"))))
         if kind == "Embedding" and layer.origin is not None:

@@ -12,8 +12,10 @@ from torchlint.api import (
     Obj,
     Read,
     Rebind,
+    Save,
     Store,
     Write,
+    class_mentions,
     is_detached,
     is_weight,
     objects,
@@ -64,8 +66,10 @@ def _first_late_read(kept: Kept, entry: Entry, best: bool) -> StaleAlias | None:
 def _read_once(kept: Kept, entry: Entry, change: Change, read: Read) -> StaleAlias | None:
     alias, write = entry.alias, change.event
     if from_state_dict(alias):
-        # Editing one weight of a model whose state dict is at hand is a way to edit that dict.
+        # Editing one weight of a model whose state dict is at hand is a way to edit that dict, and so is loading
+        # a state before the dict is copied.
         edits = isinstance(write, Write) and REPRESENTATIVE not in root(write.target).roles and write.loop is None
+        edits |= (getattr(write, "name", None), getattr(read, "name", None)) == ("load_state_dict", "deepcopy")
         return None if edits else kept.stale(alias, change, read, "read")
     if _is_taken_again(kept, entry, write.time):
         return kept.stale(alias, change, read, "read", "it is meant as the earlier value")
@@ -102,4 +106,13 @@ def _unread_best(kept: Kept, entry: Entry) -> StaleAlias | None:
     if not outlives(store.holder, store.loop):
         return None
     change = kept.overwrite(alias, when, store.time)
-    return None if change is None else kept.stale(alias, change, None, "read", "it is used later")
+    if change is None or _is_only_for_saving(kept, entry, change):
+        return None
+    return kept.stale(alias, change, None, "read", "it is used later")
+
+
+def _is_only_for_saving(kept: Kept, entry: Entry, change: Change) -> bool:
+    """Whether it went to a file while it was fresh, and no method of its holder reads it."""
+    _, alias, store = entry
+    is_saved = any(isinstance(read, Save) and read.time < change.event.time for _, read in kept.storage.reads(alias))
+    return is_saved and not (store.holder is not None and class_mentions(store.holder, str(store.slot)))
