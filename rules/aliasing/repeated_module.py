@@ -17,12 +17,14 @@ from torchlint.api import (
     Store,
     Trace,
     Value,
+    candidates,
     constant,
     has_weights,
     is_built_here,
     is_comprehension,
     members,
     only,
+    passes,
     tables,
     text,
 )
@@ -55,8 +57,8 @@ class RepeatedModule(Rule):
     ```
 
     ## Limits
-    Sharing is taken to be meant where another branch of the same function makes separate layers, and where a layer
-    is written out twice by name.
+    Sharing is taken to be meant where another branch of the same function makes separate layers, and where a layer is
+    written out twice by name. The same goes for a layer that is also an attribute of its own.
     """
 
     code = "TL104"
@@ -70,6 +72,8 @@ class RepeatedModule(Rule):
             if trace.between(Gap, repetition.time) and not trace.between(Gap, 0, repetition.time):
                 continue  # a method's trace has little of its constructor, which gets a trace of its own
             if not containers or _is_one_of_two_designs(trace, repetition):
+                continue
+            if _is_shared_on_purpose(trace, layer, repetition):
                 continue
             is_known = is_built_here(layer) and has_weights(layer)
             if not is_known and (
@@ -87,6 +91,13 @@ class RepeatedModule(Rule):
             ]
             fix = partial(separate_layers, repetition, layer)
             yield Report(cause, message, "build a layer for each slot, or use `copy.deepcopy`", story, confidence, fix)
+
+
+def _is_shared_on_purpose(trace: Trace, layer: Obj, repetition: Event) -> bool:
+    """It has a name of its own on the module, or is picked from among layers that were built for each slot."""
+    stores = trace.flow.stores(layer)
+    is_named = any(store.into == "attribute" and layer in candidates([store.value]) for store in stores)
+    return is_named or any(current not in passes(repetition.loop) for current in passes(layer.loop))
 
 
 def _is_alone(trace: Trace, repetition: Event) -> bool:

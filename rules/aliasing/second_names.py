@@ -99,6 +99,7 @@ def _held_elsewhere(trace: Trace, write: Write, written: Names, read: Names) -> 
         if (
             store not in read
             and store.into == "attribute"
+            and not trace.interrupted(store.time, write.time)
             and len(alternatives) == len(list(objects(store.value))) == 1
         ):
             return store

@@ -77,9 +77,9 @@ class SharedParameterStorage(Rule):
     ```
 
     ## Limits
-    Tying weights by assigning the `Parameter` itself is left alone, and so is moving weights into a layer
-    that replaces the old one. A second name for a model is reported only where the code treats the two names
-    as two models.
+    Tying weights by assigning the `Parameter` itself is left alone, and so is moving weights into a layer that replaces
+    the old one. A second name for a model is reported only where the code treats the two names as two models. An
+    embedding and a linear layer on one storage are taken as tied.
     """
 
     code = "TL103"

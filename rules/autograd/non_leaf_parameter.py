@@ -24,6 +24,7 @@ from torchlint.api import (
     is_inside_forward,
     itself,
     only,
+    sources,
     subject,
     tables,
     text,
@@ -64,7 +65,7 @@ class NonLeafParameter(Rule):
 
     ## Limits
     `.to(device)` returns the Parameter itself where nothing has to move, so the fault shows on a GPU only and the
-    finding is `likely`.
+    finding is `likely`. It is left alone where the data comes from elsewhere, and so may be on that device already.
     """
 
     code = "TL206"
@@ -114,7 +115,7 @@ def _derivation(trace: Trace, tensor: Obj, depth: int = 4) -> _Derivation | None
 
     for source in [tensor.base] if isinstance(tensor, View) else candidates(origin.operands):
         if _needed_gradient(trace, source, origin):
-            stays = changes is False or _is_there_already(source, origin)
+            stays = changes is False or _is_there_already(source, origin) or (not changes and _is_given(source))
             return None if stays else _Derivation(source, origin, bool(changes))
         if (earlier := _derivation(trace, source, depth - 1)) is not None:
             return earlier if earlier.is_sure or not changes else _Derivation(earlier.leaf, origin, True)
@@ -148,6 +149,14 @@ def _is_there_already(leaf: Obj, move: Computation) -> bool:
         made = source.origin if isinstance(source, Obj) else None
     steps += [made.arguments.keywords["device"]] if made is not None and "device" in made.arguments.keywords else []
     return len(wanted) == 1 and wanted[0] in map(_place, steps[:1])
+
+
+def _is_given(leaf: Obj) -> bool:
+    """Whether the leaf is made from data that comes from elsewhere, and so may be on the device already."""
+    if leaf.origin is None or leaf.origin.name != "Parameter":
+        return False
+    data = leaf.origin.arguments.get(0, "data")
+    return not any(obj.origin and obj.origin.name in tables.FACTORIES for obj in sources([data] if data else []))
 
 
 def _place(device: Value) -> object:

@@ -12,6 +12,7 @@ from torchlint.api import (
     Call,
     Computation,
     Count,
+    Counter,
     Dict,
     Event,
     Forward,
@@ -152,7 +153,7 @@ def _retention(trace: Trace, store: Store) -> Report | None:
     if store.loop is None or any(unknown.question == "except" for unknown in store.guard.unknowns()):
         return None  # a handler is a fallback, as for a loss that has no `.item()`
     for current in passes(store.loop):
-        if current.stands_for not in (Count.FIRST, Count.LATER):
+        if current.stands_for not in (Count.FIRST, Count.LATER) or not current.goes_on:
             continue
         summing = _summing_paths(trace, store, current)
         is_a_sum = bool(summing)
@@ -303,14 +304,17 @@ def _terms(loss: Obj) -> list[Obj]:
     """The parts of a loss that come from a loss function, or from a call that is given a model's output."""
     scaled = [*candidates(loss.origin.operands)] if loss.origin is not None and loss.origin.name == "scale" else [loss]
     addends = [addend for _, addend in _addends(tuple(scaled), ALWAYS)]
-    return [
-        *scaled,
-        *(
-            a
-            for a in addends
-            if isinstance(a.origin, Call) and a.origin.callee is not None and a.origin.receiver is None
-        ),
-    ]
+    calls = (a.origin for a in addends if isinstance(a.origin, Call) and a.origin.receiver is None)
+    return [*scaled, *(call.result for call in calls if call.callee is not None and not _is_a_schedule(call))]
+
+
+def _is_a_schedule(call: Call) -> bool:
+    """A function of the epoch and of settings gives a plain weight for a term."""
+    since = call.loop.loop.time if call.loop else 0
+    given = sources(call.operands, since)
+    is_computed = any(isinstance(obj.origin, Call | Forward) and obj.time > since for obj in given)
+    data = given.intersection(call.loop.members()) if call.loop else given
+    return not is_computed and all(isinstance(obj, Counter) for obj in data)
 
 
 def _idle_graph(trace: Trace, tensor: Obj, guard: Guard, current: Pass) -> Note | None:

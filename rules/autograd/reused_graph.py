@@ -59,8 +59,9 @@ class ReusedGraph(Rule):
     ```
 
     ## Limits
-    The shared part must be sure to have a graph: its weights are trained or built in sight. A backward pass that
-    runs on some passes only, by any test other than a count such as `i % n`, is left alone.
+    The shared part must be sure to have a graph: its weights are trained or built in sight. A backward pass that runs
+    on some passes only, by any test other than a count such as `i % n`, is left alone. So are two results of one model
+    that is out of sight.
     """
 
     code = "TL205"
@@ -91,7 +92,9 @@ def _freed(trace: Trace, first: Backward, second: Backward) -> Computation | Non
             if _gives_separate_results(node.event, first, second):
                 continue
             is_sure = in_one_pass(first, second) or guard.implies(shared) or not _is_cut_on_some_paths(shared, guard)
-            if is_sure and trace.possible(trace.training.needs_graph(node.event, shared)):
+            recorded = trace.training.needs_graph(node.event, shared) if is_sure else NEVER
+            # The fault raises, so code that has been run can have it only on a path that is seldom taken.
+            if trace.possible(recorded) and not _is_cut_on_some_paths(recorded, shared):
                 return node.event
     return None
 

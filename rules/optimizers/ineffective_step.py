@@ -16,6 +16,7 @@ from torchlint.api import (
     class_mentions,
     constant,
     file_mentions,
+    frame_mentions,
     in_one_pass,
     is_about_results,
     is_weight,
@@ -120,6 +121,8 @@ def _without_gradients(trace: Trace, step: Step) -> Report | None:
     if not trace.gradients.has_forward(min(start, began) if step.loop is not None else start, step.time):
         return None
     if step.loop is None and trace.kind == "script":
+        return None
+    if frame_mentions(step.frame, "backward") and not trace.of(Backward):  # it is called on something else
         return None
     first = Note(clear, "drops the gradients", "clear") if clear else Note(step.optimizer, "starts with no gradients")
     message = f"`{text(step)}` has no gradients to apply, as no backward pass comes before it"

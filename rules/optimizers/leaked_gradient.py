@@ -118,7 +118,8 @@ def leaks(trace: Trace) -> list[Leak]:
             pending = _pending(trace, step, (owned.guard, owned.weights))
             for stray, main in itertools.permutations(reversed(pending), 2):
                 if route(stray.backward) != route(main.backward) and (sign := _other_purpose(trace, step, stray, main)):
-                    found.append(Leak(step, stray, main, sign, not owned.seen))
+                    is_replaced = not owned.seen and _is_set_by_hand(trace, main.backward, step)
+                    found += [] if is_replaced else [Leak(step, stray, main, sign, not owned.seen)]
     return found
 
 
@@ -167,6 +168,12 @@ def _other_purpose(trace: Trace, step: Step, stray: _Pending, main: _Pending) ->
     if not reaches_rival and _passes_through(trace, stray, rival):
         return _Sign(note, "the two networks are meant to follow their own losses")
     return None
+
+
+def _is_set_by_hand(trace: Trace, backward: Backward, step: Step) -> bool:
+    """Whether the step applies gradients that the code has worked out itself."""
+    writes = trace.between(Write, backward.time, step.time)
+    return any(write.name == "copy_" and tables.GRADIENT in root(write.target).roles for write in writes)
 
 
 def _is_a_logged_term(trace: Trace, stray: _Pending, main: _Pending) -> bool:

@@ -15,6 +15,7 @@ from torchlint.api import (
     ZeroGrad,
     file_mentions,
     root,
+    route,
     subject,
     tables,
     text,
@@ -88,6 +89,8 @@ def _uncleared(trace: Trace, backward: Backward, step: Step) -> Iterator[Report]
         return
     if any(c.holder is step.optimizer and c.guard & guard for c in trace.between(ZeroGrad, backward.time, again.time)):
         return
+    if _clears_one_of_several(trace, backward, again):
+        return
     for owned in trace.training.owned(step):
         for when, use in trace.training.receives(backward, owned[:2]):
             is_trained = owned.seen or tables.MODULE in use.weights.roles or not _has_clear(trace, backward, again)
@@ -108,6 +111,13 @@ def _is_rewritten(trace: Trace, backward: Backward, again: Step) -> bool:
         tables.GRADIENT in root(w.target).roles and w.name not in ("clamp_", "clip_")
         for w in trace.between(Write, backward.time, again.time)
     )
+
+
+def _clears_one_of_several(trace: Trace, backward: Backward, again: Step) -> bool:
+    """Where settings pick the model, the link between it and its optimizer is easily lost."""
+    clears = trace.between(ZeroGrad, backward.time, again.time)
+    models = {(route(clear), clear.holder) for clear in clears if tables.OPTIMIZER not in clear.holder.roles}
+    return len(models) > len({place for place, _ in models})
 
 
 def _has_clear(trace: Trace, backward: Backward, again: Step) -> bool:

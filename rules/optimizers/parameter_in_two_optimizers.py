@@ -205,6 +205,12 @@ class _Overlap:
         if any(a.frame is b.frame and not a.guard & b.guard for a in self.earlier[:4] for b in self.later[:4]):
             return None  # a branch picks one of them
         inner, built = self.later[0], self.second_built
+        one, other = (
+            {(s.holder or s.frame, s.slot) for s in self.trace.flow.stores(steps[0].optimizer) if s.into != "append"}
+            for steps in (self.earlier, self.later)
+        )
+        if one and one <= other:
+            return None  # it takes over the other's name, for a new phase
         for current in passes(built.loop):
             outer = [step for step in self.earlier if pass_of(step, current.loop) is not None]
             if current.loop.time < self.first_built.time or not outer or pass_of(inner, current.loop) is not current:

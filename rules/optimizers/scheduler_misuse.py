@@ -13,11 +13,13 @@ from torchlint.api import (
     Rule,
     SchedulerStep,
     Step,
+    Store,
     Trace,
     Write,
     callee,
     candidates,
     class_mentions,
+    comments_in,
     constant,
     extent,
     file_mentions,
@@ -74,8 +76,9 @@ class SchedulerMisuse(Rule):
     ```
 
     ## Limits
-    The scheduler's construction must be in sight. A step that is given the epoch may come first. A scheduler that
-    is handed to other code, or kept on an object whose other methods may step it, counts as stepped.
+    The scheduler's construction must be in sight. A step that is given the epoch may come first. A scheduler that is
+    handed to other code, or kept on an object whose other methods may step it, counts as stepped. One that is never
+    stepped is left alone if it is assigned to `_`, its step is commented out, or the rate is set by hand.
     """
 
     code = "TL309"
@@ -92,6 +95,8 @@ class SchedulerMisuse(Rule):
             if updates and (report := _rebuilt(trace, build, steps, updates) or _early(trace, steps, updates)):
                 yield report
             elif updates and not steps and _is_forgotten(trace, build, updates):
+                if _is_set_aside(trace, build, updates[-1]):
+                    continue
                 cause = Note(build, "is never stepped", "build")
                 message = f"`{text(callee(build))}` is never stepped, so the learning rate keeps its first value"
                 story = told(Note(updates[-1], "always uses that rate", "optimizer step"), build)
@@ -176,6 +181,14 @@ def _escapes(trace: Trace, scheduler: Obj) -> bool:
     )
     loaded = any(extent(write.target) is scheduler for write in trace.of(Write) if write.name != "load_state_dict")
     return loaded or scheduler in given or any(isinstance(reader, Return) for reader in trace.flow.readers(scheduler))
+
+
+def _is_set_aside(trace: Trace, build: BuildScheduler, update: Step) -> bool:
+    """Whether it is assigned to `_`, its step is commented out, or the rate is set by hand."""
+    names = {store.slot for store in trace.flow.stores(build.scheduler) if isinstance(store.slot, str)}
+    if "_" in names or any(constant(store.key) == "lr" for store in trace.between(Store, build.time) if store.loop):
+        return True
+    return any(f"{name}.step(" in comment for at in (build, update) for comment in comments_in(at) for name in names)
 
 
 def _is_forgotten(trace: Trace, build: BuildScheduler, updates: list[Step]) -> bool:

@@ -20,6 +20,7 @@ from torchlint.api import (
     Trace,
     ZeroGrad,
     any_of,
+    file_mentions,
     from_train_mode,
     is_about_results,
     is_differentiable,
@@ -27,6 +28,7 @@ from torchlint.api import (
     seen_from,
     self_of,
     subject,
+    tables,
     text,
 )
 
@@ -79,7 +81,8 @@ class TrainingInEvalMode(Rule):
 
     ## Limits
     An `eval()` that no evaluation follows is taken as meant, as for frozen batch norm. A model in sight must have a
-    layer that depends on the mode. A branch that picks `train()` or `eval()` is a choice.
+    layer that depends on the mode. A branch that picks `train()` or `eval()` is a choice. For a model out of sight, it
+    is silent in a file that builds layers and none of that kind.
     """
 
     code = "TL504"
@@ -102,6 +105,8 @@ class TrainingInEvalMode(Rule):
                     run
                     and switch
                     and step
+                    and not _is_an_override(switch)
+                    and (run.is_sure or not _has_only_plain_models(switch))
                     and _is_telling(run, node.event, switch.module)
                     and _trains(trace, backward, switch.module)
                 ):
@@ -132,6 +137,19 @@ def _left_in_eval(trace: Trace, module: Obj, forward: Computation, guard: Guard)
         undone |= any_of(call.guard for call in _unread_methods(trace, switch, forward))
         return switch if not undone & path and trace.possible(path) and not switch.guard.selective else None
     return None
+
+
+def _is_an_override(switch: SetMode) -> bool:
+    """A module's own `train` decides which of its parts stay in eval mode."""
+    instance = self_of(switch.frame)
+    is_module = instance is not None and tables.MODULE in instance.roles
+    return is_module and switch.frame.name == "train" and switch.module is not instance
+
+
+def _has_only_plain_models(switch: SetMode) -> bool:
+    """Whether the file defines models of its own, and names no layer that depends on the mode."""
+    layers = (kind.rpartition(".")[2] for kind in (*tables.BATCH_NORMS, *tables.DROPOUT_RATES))
+    return file_mentions(switch, "Linear", "Embedding") and not file_mentions(switch, *layers, *tables.DROPOUTS)
 
 
 def _is_one_of_two_modes(trace: Trace, switch: SetMode) -> bool:

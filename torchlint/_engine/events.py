@@ -82,6 +82,8 @@ class Pass:
     guard: Guard
     #: Whether this pass, or one around it, is there to show a repetition.
     repeats: bool
+    #: False if every path leaves the loop in this pass.
+    goes_on: bool = True
 
     def members(self) -> set[Obj]:
         """The element, and what it unpacks to."""

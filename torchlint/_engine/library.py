@@ -21,6 +21,9 @@ class Library(Protocol):
     cues: frozenset[str]
     #: Top-level packages that are known by name, and whose source is never read.
     packages: frozenset[str]
+    #: The packages that the models are about, and those that look like them but work otherwise.
+    frameworks: frozenset[str]
+    look_alikes: frozenset[str]
 
     def canonical(self, name: str) -> str:
         """The one spelling of a qualified name that has several."""

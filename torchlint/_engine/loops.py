@@ -151,8 +151,9 @@ class Loops:
             inside = m.guard = entry & item.guard
             if inside is not NEVER:
                 done += 1
-                m.loop = Pass(loop, item.value, item.stands_for, inside, repeating or later)
+                current = m.loop = Pass(loop, item.value, item.stands_for, inside, repeating or later)
                 body(m.narrow(item.value))
+                current.goes_on = m.guard is not NEVER or exits.continued is not NEVER
             m.guard = entry if m.guard is inside else m.guard | exits.continued | (entry - item.guard)
             exits.continued = NEVER
         m.loop, frame.exits = loop.outer, outer_exits

@@ -82,6 +82,9 @@ class Roots:
 
     def run(self) -> None:
         m, tree = self.m, self._module.source.module
+        imported = {s.module.partition(".")[0] for s in top_level(tree.body) if isinstance(s, ir.Import)}
+        if imported & m.library.look_alikes and not imported & m.library.frameworks:
+            return
         definitions = [s for s in top_level(tree.body) if isinstance(s, ir.FunctionDef | ir.ClassDef)]
         if any(not isinstance(s, ir.FunctionDef | ir.ClassDef | ir.Import) for s in tree.body):
             trains = tree.summary.names & (m.library.sure_landmarks | {f.name for f in self._surely_training})

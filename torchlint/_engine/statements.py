@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from torchlint._engine.containers import flatten
 from torchlint._engine.events import Discard, Operation, Return, Store
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of, fresh
-from torchlint._engine.values import NAMED, Choice, Const, Named, Obj, Seq, Value, candidates, only
+from torchlint._engine.values import NAMED, Choice, Const, Named, Obj, Seq, Value, candidates
 from torchlint._syntax import ir
 
 if TYPE_CHECKING:
@@ -162,7 +162,7 @@ class Statements:
             m.distribute(container, target, lambda option: m.container_methods.delete(option, key, target))
         elif isinstance(target, ir.Attribute):
             m.attributes.store(m.expressions.evaluate(target.value), target.name, Const(None), target)
-        elif isinstance(target, ir.Name) and isinstance(only(m.names.load(target)), Obj):
+        elif isinstance(target, ir.Name) and any(candidates([m.names.load(target)])):
             m.names.bind(target.name, m.unknown(target), target)
 
     def _return(self, node: ir.Return) -> None:

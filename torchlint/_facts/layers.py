@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from torchlint._engine.containers import flatten
 from torchlint._engine.events import Operation
-from torchlint._engine.values import Obj, Value, candidates, constant
+from torchlint._engine.values import Const, Obj, Value, candidates, constant
 from torchlint._facts.places import class_mentions
 from torchlint._models import tables
 from torchlint._models.modules import MEMBERS, kinds, option
@@ -63,6 +63,9 @@ def depends_on_mode(layer: Obj) -> bool:
         if kind in tables.DROPOUT_RATES:
             position, name, default = tables.DROPOUT_RATES[kind]
             rate = option(layer, position, name)
+            is_recurrent = kind in tables.LAYERS and tables.LAYERS[kind].recurrent
+            if is_recurrent and constant(option(layer, 2, "num_layers") or Const(1)) == 1:
+                return False  # its dropout lies between layers
             return bool(default if rate is None else constant(rate, True))
         if kind in ("torch.nn.TransformerEncoder", "torch.nn.TransformerDecoder") and layer.origin is not None:
             return any(map(depends_on_mode, candidates(layer.origin.arguments.values())))

@@ -23,6 +23,7 @@ SUMS = frozenset({"add", "sub", "neg"})
 SCALINGS = frozenset({"mul", "truediv", "div", "scale"})
 AGGREGATES = frozenset({"sum", "mean", "stack", "cat"})
 DETACHES = frozenset({"detach", "data"})
+COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 GRAPH_TESTS = frozenset({"requires_grad", "grad_fn", "is_grad_enabled"})
 MAX_VISITED = 300
 
@@ -168,6 +169,8 @@ class _Search:
             current = pending.pop()
             if current is not event and current in live:
                 return True
+            if current is not event and current.name in COMPARISONS and not grad_enabled(current) & current.guard:
+                continue  # a statistic that could have had no gradient anyway
             if not isinstance(current, Operation) or current is event or is_differentiable(current):
                 for use in weights_used(current, self._guard):
                     if trace.training.trainable(use) is not NEVER and (is_whole or self._is_stepped(use.weights)):

@@ -123,6 +123,11 @@ def file_mentions(located: Located, *names: str) -> bool:
     return located.frame.module.mentions(frozenset(names))
 
 
+def comments_in(located: Located) -> list[str]:
+    """The comments of the file. It costs as much as a position."""
+    return [*located.frame.module.source.comments.values()]
+
+
 def class_mentions(instance: Obj, *names: str) -> bool:
     """Whether a method of the object's class, or of a base in sight, reads one of the names."""
     classes = instance.cls.mro if instance.cls is not None else []

@@ -62,7 +62,9 @@ class TorchLibrary:
         "parameters named_parameters state_dict load_state_dict Parameter weight grad autocast copy_ "
         "all_reduce all_gather barrier".split()
     )
-    packages = frozenset("torch numpy lightning pytorch_lightning lightning_fabric accelerate fastai".split())
+    frameworks = frozenset("torch lightning pytorch_lightning lightning_fabric accelerate fastai".split())
+    packages = frameworks | {"numpy"}
+    look_alikes = frozenset("chainer megengine mindspore mxnet paddle jittor".split())
     cues = CUE_NAMES
     canonical = staticmethod(naming.canonical)
     star_import = staticmethod(naming.star_import)

@@ -299,9 +299,14 @@ class Tensors:
 
     def _wrap(self, name: str, value: Value, arguments: Arguments, node: ir.Node) -> Obj:
         # `torch.Tensor(n)` takes a size.
-        if not isinstance(value, Obj) or isinstance(value, Seq) or (name.endswith("Tensor") and not is_tensor(value)):
+        if not isinstance(value, Obj) or isinstance(value, Seq) or (name.endswith("Tensor") and _may_be_a_size(value)):
             return self.operate("tensor", arguments, node)
         view = self.view(value, tables.VIEW_FUNCTIONS[name], node)
         if constant(arguments.keywords.get("requires_grad")):
             view.add_role(LEAF)
         return view
+
+
+def _may_be_a_size(value: Obj) -> bool:
+    made = root(value).origin
+    return not is_tensor(value) or (made is not None and made.name in ("size", "numel", "nelement", "dim"))

@@ -51,7 +51,10 @@ class TrainingFlags:
         switches = [event for kept in found if isinstance(kept, _Switches) for event in kept.events]
         for switch in sorted(switches, key=lambda event: event.time):
             training = (training - switch.guard) | (switch.guard & switch.training)
-        return self.m.expressions.outcome(self.m.conditions.bounded(training), node)
+        training = self.m.conditions.bounded(training)
+        if training is ALWAYS:
+            self.m.frame.pruned = True  # it has yet to be seen in eval mode
+        return self.m.expressions.outcome(training, node)
 
 
 class _Switches(Value):

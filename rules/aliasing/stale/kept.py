@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from torchlint.api import (
     Backward,
     BuildOptimizer,
+    Call,
     Change,
     Event,
     Gap,
@@ -25,6 +26,8 @@ from torchlint.api import (
     View,
     Write,
     ZeroGrad,
+    callee,
+    dotted_name,
     extent,
     objects,
     part_of,
@@ -41,6 +44,7 @@ from ...wording import change_note, told
 
 #: These have a `state_dict` too, of plain numbers.
 PLAIN_STATE = re.compile("sched|scaler", re.IGNORECASE)
+TRAINING = re.compile(r"train|fit|step|learn|epoch|tune|optimi|adapt|update", re.IGNORECASE)
 
 Outcome = Literal["compared", "restored", "recorded", "read"]
 
@@ -111,7 +115,8 @@ class Kept:
 
     def overwrite(self, alias: Obj, guard: Guard, after: int, before: float = math.inf) -> Change | None:
         """The first write between two times, or else the first chance of one."""
-        return next(self.storage.overwrites(alias, guard, after, before, hidden=True), None)
+        changes = self.storage.overwrites(alias, guard, after, before, hidden=True)
+        return next((c for c in changes if c.evidence != "possible" or _may_train(c.event, root(alias))), None)
 
     def stale(
         self, alias: Obj, change: Change | None, read: Event | None, outcome: Outcome, assumption: str | None = None
@@ -141,3 +146,13 @@ def outlives(holder: Obj | None, current: Pass | None) -> bool:
 def polls(alias: Obj, write: Event, read: Event) -> bool:
     """Whether a view made once is read after each write of a loop, as a live handle is."""
     return any(current.loop.time > alias.time and pass_of(read, current.loop) for current in passes(write.loop))
+
+
+def _may_train(call: Event, weights: Obj) -> bool:
+    """Whether code that is out of sight looks like training, and not like setting up or converting."""
+    if not isinstance(call, Call):
+        return weights.origin is None or tables.LEAF not in weights.roles  # no optimizer has a computed tensor
+    if any(tables.OPTIMIZER in obj.roles for _, obj in objects(call.operands)):
+        return True
+    sets_mode = call.name == "train" and not call.arguments.values()
+    return not sets_mode and bool(TRAINING.search(call.name or dotted_name(callee(call)) or ""))

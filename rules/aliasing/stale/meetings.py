@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,8 +18,6 @@ from torchlint.api import (
     Value,
     View,
     Write,
-    callee,
-    dotted_name,
     is_weight,
     objects,
     root,
@@ -37,7 +34,6 @@ COMPARING = frozenset(
 MIXING = frozenset("add add_ lerp lerp_".split())
 RESTORING = frozenset("copy_ load_state_dict setitem".split())
 SCALING = frozenset("mul truediv div neg".split())
-TRAINING = re.compile(r"train|fit|step|learn|epoch|tune|optimi|adapt|update", re.IGNORECASE)
 
 
 class _Side(NamedTuple):
@@ -81,11 +77,7 @@ def _meeting(kept: Kept, one: _Side, other: _Side, event: Event, name: str) -> S
     for old, live in ((one.alias, other.alias), (other.alias, one.alias)):
         taken = _taken(kept, old, live, name)
         change = kept.overwrite(taken[0], guard, taken[1], first) if taken and kept.is_model_state(old) else None
-        if (
-            taken
-            and change
-            and not (isinstance(change.event, Call) and (name in MIXING or not _may_train(change.event)))
-        ):
+        if taken and change and not (isinstance(change.event, Call) and name in MIXING):
             accounts.append((change.evidence == "seen", taken[1], old, change))
     if not accounts:
         return None
@@ -103,11 +95,3 @@ def _taken(kept: Kept, old: Obj, live: Obj, name: str) -> tuple[Obj, int] | None
         second_names = kept.storage.stores(old)[old.origin is not None :]
         return (old, second_names[0][1].time) if second_names else None
     return None
-
-
-def _may_train(call: Call) -> bool:
-    """Whether a call that is out of sight looks like training, and not like setting up or converting."""
-    if any(tables.OPTIMIZER in obj.roles for _, obj in objects(call.operands)):
-        return True
-    sets_mode = call.name == "train" and not call.arguments.values()
-    return not sets_mode and bool(TRAINING.search(call.name or dotted_name(callee(call)) or ""))

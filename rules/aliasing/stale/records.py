@@ -17,11 +17,14 @@ from torchlint.api import (
     Read,
     Rebind,
     Remove,
+    Return,
     Save,
     Seq,
     Step,
     Store,
+    Trace,
     any_of,
+    candidates,
     is_detached,
     objects,
     part_of,
@@ -82,6 +85,8 @@ def _left_in_record(kept: Kept, entry: Entry, holder: Obj) -> StaleAlias | None:
     if change is not None and change.evidence != "possible":
         return _before_a_write(kept, entry, holder, change)
     is_kept = trace.kind != "function" and (bool(holder.holders) or holder.frame not in store.frame.stack())
+    if any(isinstance(outer, Dict) and _is_local(trace, outer) for outer in trace.containment.ancestors(holder)):
+        return None
     from_outside = not isinstance(holder, Seq) or holder.time < 0 or (is_kept and outlives(holder, store.loop))
     if trace.kind == "script" or trace.has_caller or not from_outside or trace.of(Rebind) or _emptied(kept, store):
         return None
@@ -90,6 +95,12 @@ def _left_in_record(kept: Kept, entry: Entry, holder: Obj) -> StaleAlias | None:
     if trace.training.frozen(alias, store.time) or any(step.by is None for step in trace.of(Step)):
         return None
     return kept.stale(alias, None, None, "recorded", "the weights are trained while the record is kept")
+
+
+def _is_local(trace: Trace, mapping: Obj) -> bool:
+    """Whether it is made in a call, and neither kept on an object nor returned."""
+    is_returned = any(mapping in candidates([returned.value]) for returned in trace.of(Return))
+    return mapping.time > 0 and mapping.frame.function is not None and not mapping.holders and not is_returned
 
 
 def _before_a_write(kept: Kept, entry: Entry, holder: Obj, change: Change) -> StaleAlias | None:
