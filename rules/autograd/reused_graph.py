@@ -9,6 +9,7 @@ from torchlint.api import (
     Forward,
     Guard,
     Note,
+    Obj,
     Operation,
     Report,
     Rule,
@@ -16,10 +17,12 @@ from torchlint.api import (
     candidates,
     in_one_pass,
     period_of,
+    root,
     saves_something,
     seen_from,
     site,
     sources,
+    tables,
     text,
 )
 
@@ -89,9 +92,9 @@ def _freed(trace: Trace, first: Backward, second: Backward) -> Computation | Non
     for node in trace.graph.nodes(second):
         shared = node.guard & entered.get(node.event, NEVER)
         if node.seen and shared and saves_something(node.event) and _is_on_the_way(trace, node.event, first, second):
-            if _gives_separate_results(node.event, first, second):
+            if any(_gives_separate_results(event, first, second) for event in entered if event.time >= node.event.time):
                 continue
-            is_sure = in_one_pass(first, second) or guard.implies(shared) or not _is_cut_on_some_paths(shared, guard)
+            is_sure = in_one_pass(first, second) or not _is_cut_on_some_paths(shared, first.guard)
             recorded = trace.training.needs_graph(node.event, shared) if is_sure else NEVER
             # The fault raises, so code that has been run can have it only on a path that is seldom taken.
             if trace.possible(recorded) and not _is_cut_on_some_paths(recorded, shared):
@@ -125,6 +128,8 @@ def _is_on_the_way(trace: Trace, event: Computation, *backwards: Backward) -> bo
     """A pass that is limited to some inputs runs only through what was computed from them."""
     for backward in backwards:
         if backward.inputs is not None:
+            if any(_is_computed_after(given, event) for given in candidates(backward.inputs)):
+                return False  # it stops at what this went into
             uses = trace.graph.uses_behind((event.result,), event.guard, event.time + 2)
             if not any(
                 trace.containment.may_overlap(use.weights, given)
@@ -133,6 +138,10 @@ def _is_on_the_way(trace: Trace, event: Computation, *backwards: Backward) -> bo
             ):
                 return False
     return True
+
+
+def _is_computed_after(tensor: Obj, event: Computation) -> bool:
+    return tensor.origin is not None and tensor.origin.time >= event.time and tables.PARAMETER not in root(tensor).roles
 
 
 def _report(node: Computation, first: Backward, second: Backward) -> Report:

@@ -25,6 +25,7 @@ from torchlint.api import (
     is_inside_forward,
     objects,
     self_of,
+    site,
     tables,
     text,
 )
@@ -151,7 +152,9 @@ def _around_wrappers(trace: Trace, wrappers: list[Obj], uses: list[Use], backwar
                 and grad_enabled(e) & e.guard
             ]
             if own and not recent and trace.possible(own[0].guard & when):
-                yield _Bypass(_call_of(own[0], model), Note(wrapper, "wraps the model", "wrapper"))
+                call = _call_of(own[0], model)
+                if all(site(entered) != site(call) for entered in through):  # or it is one of several wrappers
+                    yield _Bypass(call, Note(wrapper, "wraps the model", "wrapper"))
 
 
 def _unwrapped(trace: Trace, uses: list[Use]) -> Iterator[_Bypass]:

@@ -116,6 +116,8 @@ def _dropped(trace: Trace, discard: Discard, result: Obj) -> _Dropped | None:
     if origin is None or origin.node is not discard.node:
         moves = trace.between(Move, discard.time - 4, discard.time)
         is_moved = any(move.module is result and move.node is discard.node for move in moves)
+        earlier = (move for move in trace.between(Move, 0, discard.time) if move.module is result)
+        is_moved &= all(any(move.node is other.node for other in trace.of(Discard)) for move in earlier)
         return (
             _Dropped(result, "it is on another device or of another type")
             if is_moved and _is_used_as_tensor(trace, result)

@@ -129,6 +129,8 @@ def _training_flags(trace: Trace) -> Iterator[Ignored]:
             continue
         if store.frame.name in ("__init__", "train", "eval") or not isinstance(constant(store.value), bool):
             continue
+        if module is self_of(store.frame) and class_mentions(module, "training"):
+            continue
         switches = (switch for switch in trace.of(SetMode) if switch.frame is store.frame)
         if any(trace.containment.may_overlap(module, switch.module) for switch in switches):
             continue
@@ -173,6 +175,8 @@ def _state_entries(trace: Trace) -> Iterator[Ignored]:
         state = store.holder
         if not isinstance(state, Dict) or state.kind != "state_dict" or is_augmented(store):
             continue
+        if any(view.node is state.node for value in candidates([store.value]) for view in views(value)):
+            continue  # it unwraps the entry that is there
         is_kept = any(other.holder is not None for other in trace.flow.stores(state))
         is_named = bool(trace.flow.stores(state))
         reads = (event for event in trace.between(Iterate, store.time) if state in candidates([event.iterable]))

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchlint.api import (
+    BuildOptimizer,
     Forward,
     Frame,
     Freeze,
@@ -91,7 +92,7 @@ class ModuleBuiltInForward(Rule):
             ]
             if (
                 _is_set_up(trace, built, forward)
-                or (trace.training.is_optimized(layer) and call.name != "forward")
+                or (trace.training.is_optimized(layer) and (call.name != "forward" or _trains_it_there(trace, call)))
                 or _is_kept(trace, built, call)
                 or _only_measures(trace, forward)
             ):
@@ -115,6 +116,11 @@ class ModuleBuiltInForward(Rule):
                 Note(forward, "uses it", "forward"),
             ]
             yield Report(cause, message, "build it in `__init__`, and keep it on `self`", story)
+
+
+def _trains_it_there(trace: Trace, call: Frame) -> bool:
+    """A probe that is fitted during the call has an optimizer of its own."""
+    return any(call in build.frame.stack() for build in trace.of(BuildOptimizer))
 
 
 def _only_measures(trace: Trace, forward: Forward) -> bool:

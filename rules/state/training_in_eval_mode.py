@@ -10,6 +10,7 @@ from torchlint.api import (
     Call,
     Computation,
     Forward,
+    Freeze,
     Guard,
     Note,
     Obj,
@@ -20,7 +21,7 @@ from torchlint.api import (
     Trace,
     ZeroGrad,
     any_of,
-    file_mentions,
+    extent,
     from_train_mode,
     is_about_results,
     is_differentiable,
@@ -81,8 +82,7 @@ class TrainingInEvalMode(Rule):
 
     ## Limits
     An `eval()` that no evaluation follows is taken as meant, as for frozen batch norm. A model in sight must have a
-    layer that depends on the mode. A branch that picks `train()` or `eval()` is a choice. For a model out of sight, it
-    is silent in a file that builds layers and none of that kind.
+    layer that depends on the mode. A branch that picks `train()` or `eval()` is a choice.
     """
 
     code = "TL504"
@@ -106,7 +106,7 @@ class TrainingInEvalMode(Rule):
                     and switch
                     and step
                     and not _is_an_override(switch)
-                    and (run.is_sure or not _has_only_plain_models(switch))
+                    and not _goes_with_a_freeze(trace, switch)
                     and _is_telling(run, node.event, switch.module)
                     and _trains(trace, backward, switch.module)
                 ):
@@ -146,10 +146,9 @@ def _is_an_override(switch: SetMode) -> bool:
     return is_module and switch.frame.name == "train" and switch.module is not instance
 
 
-def _has_only_plain_models(switch: SetMode) -> bool:
-    """Whether the file defines models of its own, and names no layer that depends on the mode."""
-    layers = (kind.rpartition(".")[2] for kind in (*tables.BATCH_NORMS, *tables.DROPOUT_RATES))
-    return file_mentions(switch, "Linear", "Embedding") and not file_mentions(switch, *layers, *tables.DROPOUTS)
+def _goes_with_a_freeze(trace: Trace, switch: SetMode) -> bool:
+    freezes = (freeze for freeze in trace.of(Freeze) if freeze.frame is switch.frame and freeze.frozen is ALWAYS)
+    return any(freeze.guard is switch.guard and extent(freeze.target) is switch.module for freeze in freezes)
 
 
 def _is_one_of_two_modes(trace: Trace, switch: SetMode) -> bool:

@@ -69,6 +69,7 @@ def about_a_representative(values: Iterable[Value]) -> bool:
         for value in level:
             obj = only(value) if isinstance(value, Choice) else value
             if not isinstance(obj, Obj):
+                sources += [option for _, option in obj.options[:2]] if isinstance(obj, Choice) else ()
                 continue
             if REPRESENTATIVE in obj.roles:
                 return True

@@ -40,6 +40,8 @@ class Cut(NamedTuple):
 def severed_terms(trace: Trace, backward: Backward) -> Iterator[Cut]:
     if any(map(_asks_for_a_graph, backward.guard.unknowns())):
         return
+    if any(LEAF in root(wanted).roles for wanted in candidates(backward.inputs or ())):
+        return  # it asks for the gradient of a tensor that is made for that
     search = _Search(trace, backward)
     losses = [loss for when, loss in objects(backward.operands, backward.guard) if trace.possible(when)]
     terms = [*dict.fromkeys(term for loss in losses for term in search.terms(loss, False))]
@@ -126,7 +128,7 @@ class _Search:
                 inputs = [obj.base]
             elif function_of(origin) in tables.LOSSES:
                 targets = self._given(origin.arguments.positional[1:], origin.guard)
-                inputs = [o for o in self._given(origin.operands, origin.guard) if o not in targets or root(o).origin]
+                inputs = [o for o in self._given(origin.operands, origin.guard) if o not in targets or _is_computed(o)]
             else:
                 inputs = self._given(origin.operands, origin.guard)
             pending += [source for source in inputs if source not in seen]
@@ -197,6 +199,12 @@ def _origin(obj: Obj) -> Computation | None:
     while obj.origin is None and obj.owner is not None and obj.name not in tables.METADATA_ATTRIBUTES:
         obj = obj.owner
     return obj.origin
+
+
+def _is_computed(target: Obj) -> bool:
+    """It may be a named result of a call, as `output.vertices` is."""
+    whole = root(target)
+    return whole.origin is not None or (whole.name is not None and isinstance(_origin(whole), Call | Forward))
 
 
 def _cuts(origin: Computation) -> bool:

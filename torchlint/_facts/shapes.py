@@ -177,6 +177,7 @@ class Shapes:
             return self._of_layer(origin)
         if name in tables.SIZED_FACTORIES or name in ("view", "reshape", "randint", "full"):
             sizes = {"view": given[1:], "reshape": given[1:], "randint": given[-1:], "full": given[:1]}.get(name, given)
+            sizes = [origin.arguments.keywords["size"]] if "size" in origin.arguments.keywords else sizes
             listed = _listed(sizes) if sizes and not origin.arguments.spread else None
             if listed is None and name in tables.SIZED_FACTORIES and len(given) == 1:
                 return None

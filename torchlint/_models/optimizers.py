@@ -212,6 +212,8 @@ class Optimizers:
                 if isinstance(step, Step):
                     step.scaler = obj
             return stepped
+        if SCALER in obj.roles:
+            return None
         if not self._is_optimizer(obj) and (given or obj.cls or MODULE in obj.roles or not self._follows_backward()):
             return None
         if any(SCALER in other.roles for other in candidates(arguments.values())):
@@ -246,7 +248,8 @@ class Optimizers:
     def _follows_backward(self) -> bool:
         """The first `step()` after a backward pass is an optimizer's; later ones may be a scheduler's."""
         for event in reversed(self.m.events[-200:]):
-            if isinstance(event, Backward | Step) and event.guard & self.m.guard:
+            is_a_step = isinstance(event, Step) or (isinstance(event, Call | Operation) and event.name == "step")
+            if (is_a_step or isinstance(event, Backward)) and event.guard & self.m.guard:
                 return isinstance(event, Backward)
         return False
 

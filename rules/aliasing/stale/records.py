@@ -31,6 +31,7 @@ from torchlint.api import (
     passes,
     root,
     site,
+    tables,
 )
 
 from .kept import Entry, Kept, StaleAlias, outlives, polls
@@ -92,6 +93,8 @@ def _left_in_record(kept: Kept, entry: Entry, holder: Obj) -> StaleAlias | None:
         return None
     if change is not None:
         return kept.stale(alias, change, None, "recorded") if isinstance(change.event, Gap) and store.loop else None
+    if tables.GRADIENT in root(alias).roles and alias not in candidates([store.value]):
+        return None  # a queue of gradients, each with where it is to go
     if trace.training.frozen(alias, store.time) or any(step.by is None for step in trace.of(Step)):
         return None
     return kept.stale(alias, None, None, "recorded", "the weights are trained while the record is kept")
