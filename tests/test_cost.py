@@ -78,3 +78,15 @@ def test_plain_methods_run_only_for_rules_that_want_them(tmp_path):
     )
     found = lint([tmp_path / "main.py"], [AnyDiscard(), Hurried()]).findings
     assert [(finding.code, finding.label.start.row) for finding in found] == [("ACME1", 3), ("ACME1", 6), ("ACME2", 6)]
+
+
+def test_two_backward_passes_are_compared_once(tmp_path, monkeypatch):
+    from torchlint_rules.autograd import reused_graph
+
+    searches, search = [], reused_graph.sources
+    monkeypatch.setattr(reused_graph, "sources", lambda *given: searches.append(given) or search(*given))
+    layers = "    x = net(x).relu()\n" * 50
+    program = f"def f(net, x):\n    net.train()\n{layers}    x.sum().backward()\n    x.mean().backward()\n"
+    (tmp_path / "main.py").write_text(program)
+    findings(tmp_path / "main.py")
+    assert len(searches) == 2

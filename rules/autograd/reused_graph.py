@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from torchlint.api import (
     NEVER,
     Backward,
+    Call,
     Computation,
     Forward,
     Guard,
     Note,
     Obj,
-    Operation,
     Report,
     Rule,
     Trace,
@@ -89,11 +89,13 @@ def _freed(trace: Trace, first: Backward, second: Backward) -> Computation | Non
     if not in_one_pass(first, second) and not _runs_on_each_pass(first, second):
         return None
     entered = {node.event: node.guard for node in trace.graph.nodes(first) if node.seen}
+    parted = None
     for node in trace.graph.nodes(second):
         shared = node.guard & entered.get(node.event, NEVER)
         if node.seen and shared and saves_something(node.event) and _is_on_the_way(trace, node.event, first, second):
-            if any(_gives_separate_results(event, first, second) for event in entered if event.time >= node.event.time):
-                continue
+            parted = _parting_time(trace, first, second) if parted is None else parted
+            if node.event.time <= parted:
+                return None
             is_sure = in_one_pass(first, second) or not _is_cut_on_some_paths(shared, first.guard)
             recorded = trace.training.needs_graph(node.event, shared) if is_sure else NEVER
             # The fault raises, so code that has been run can have it only on a path that is seldom taken.
@@ -102,15 +104,13 @@ def _freed(trace: Trace, first: Backward, second: Backward) -> Computation | Non
     return None
 
 
-def _gives_separate_results(event: Computation, first: Backward, second: Backward) -> bool:
-    """A model that is out of sight may return two losses, each with a graph of its own."""
-    if isinstance(event, Operation) or (isinstance(event, Forward) and event.module.kind is not None):
-        return False
-    one, other = (
-        {part for part in sources(backward.operands, event.time) if part.owner is event.result}
-        for backward in (first, second)
-    )
-    return bool(one and other) and one.isdisjoint(other)
+def _parting_time(trace: Trace, first: Backward, second: Backward) -> int:
+    """The last call out of sight of which the two take different results. Each may have a graph of its own."""
+    one, other = ({part for part in sources(each.operands) if part.owner} for each in (first, second))
+    wholes = ({part.owner for part in one} & {part.owner for part in other}) - {part.owner for part in one & other}
+    calls = {whole.origin for whole in wholes if whole is not None}
+    shared = (node.event for node in trace.graph.nodes(first) if node.event in calls)
+    return next((c.time for c in shared if isinstance(c, Call) or (isinstance(c, Forward) and not c.module.kind)), 0)
 
 
 def _is_cut_on_some_paths(shared: Guard, guard: Guard) -> bool:
