@@ -83,7 +83,8 @@ class NonLeafParameter(Rule):
                         yield _report(found, Note(store, "stores a plain tensor", "store"), effect)
         for build in trace.of(BuildOptimizer):
             for tensor in candidates(build.parameters):
-                if (found := _derivation(trace, tensor)) is not None:
+                # A move that made another tensor would have stopped the first run here.
+                if (found := _derivation(trace, tensor)) is not None and found.is_sure:
                     yield _report(found, Note(build, "takes leaves only", "optimizer"), "the optimizer refuses it")
 
 
@@ -115,7 +116,7 @@ def _derivation(trace: Trace, tensor: Obj, depth: int = 4) -> _Derivation | None
 
     for source in [tensor.base] if isinstance(tensor, View) else candidates(origin.operands):
         if _needed_gradient(trace, source, origin):
-            stays = changes is False or _is_there_already(source, origin) or (not changes and _is_given(source))
+            stays = changes is False or _is_there_already(source, origin) or _may_be_there(source, origin)
             return None if stays else _Derivation(source, origin, bool(changes))
         if (earlier := _derivation(trace, source, depth - 1)) is not None:
             return earlier if earlier.is_sure or not changes else _Derivation(earlier.leaf, origin, True)
@@ -151,12 +152,12 @@ def _is_there_already(leaf: Obj, move: Computation) -> bool:
     return len(wanted) == 1 and wanted[0] in map(_place, steps[:1])
 
 
-def _is_given(leaf: Obj) -> bool:
-    """Whether the leaf is made from data that comes from elsewhere, and so may be on the device already."""
-    if leaf.origin is None or leaf.origin.name != "Parameter":
+def _may_be_there(leaf: Obj, move: Computation) -> bool:
+    """Whether the leaf is made from data that was moved before, or that comes from elsewhere."""
+    if leaf.origin is None or leaf.origin.name != "Parameter" or move.name not in ("to", "type", "type_as"):
         return False
-    data = leaf.origin.arguments.get(0, "data")
-    return not any(obj.origin and obj.origin.name in tables.FACTORIES for obj in sources([data] if data else []))
+    made_by = {obj.origin.name for obj in sources(leaf.origin.arguments.values()[:1]) if obj.origin}
+    return "to" in made_by or (not _changes(move) and made_by.isdisjoint(tables.FACTORIES))
 
 
 def _place(device: Value) -> object:

@@ -89,8 +89,8 @@ class EvaluatingInTrainMode(Rule):
 
     ## Limits
     A pass counts as an evaluation if the model was trained or loaded before it, no training depends on it, and its
-    result is scored or turned into a prediction. Sampling one input many times, as Monte Carlo dropout does, is
-    left alone.
+    result is scored or turned into a prediction. Sampling one input many times, as Monte Carlo dropout does, is left
+    alone. A model that is only passed in is judged in the file that builds it.
     """
 
     code = "TL505"

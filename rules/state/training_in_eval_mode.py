@@ -82,7 +82,8 @@ class TrainingInEvalMode(Rule):
 
     ## Limits
     An `eval()` that no evaluation follows is taken as meant, as for frozen batch norm. A model in sight must have a
-    layer that depends on the mode. A branch that picks `train()` or `eval()` is a choice.
+    layer that depends on the mode. A branch that picks `train()` or `eval()` is a choice. A model that is only passed
+    in is judged in the file that builds it.
     """
 
     code = "TL504"

@@ -99,7 +99,7 @@ class UnregisteredModule(Rule):
             ]
             if not layers or _is_managed(trace, module, container, store):
                 continue
-            lost = [layer for layer in layers if not _escapes(trace, layer)]
+            lost = [layer for layer in layers if not _escapes(trace, layer) and not _is_a_snapshot(layer)]
             is_registered = any(
                 layer.holders or _has_registered_children(layer) or trace.training.is_optimized(layer)
                 for layer in layers
@@ -127,8 +127,16 @@ def _matters(layer: Obj) -> bool:
 
 
 def _has_registered_children(layer: Obj) -> bool:
-    """As after `for name, child in layer.named_children(): self.add_module(name, child)`."""
-    return any(REPRESENTATIVE in part.roles and part.holders for part in candidates(layer.attrs.values()))
+    """It wraps a layer that is registered, or each of its children was given to `add_module`."""
+    parts = candidates(layer.attrs.values())
+    wraps_a_member = any(inner.time < layer.time and len(inner.holders) > 1 for inner in layers_in(layer))
+    return wraps_a_member or any(REPRESENTATIVE in part.roles and part.holders for part in parts)
+
+
+def _is_a_snapshot(layer: Obj) -> bool:
+    """A copy that is taken after the constructor keeps a layer as it was."""
+    is_copy = layer.origin is not None and layer.origin.name == "deepcopy"
+    return is_copy and all(frame.name != "__init__" for frame in layer.frame.stack())
 
 
 def _is_built_by(module: Obj, layer: Obj) -> bool:
