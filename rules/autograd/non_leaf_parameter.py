@@ -153,11 +153,14 @@ def _is_there_already(leaf: Obj, move: Computation) -> bool:
 
 
 def _may_be_there(leaf: Obj, move: Computation) -> bool:
-    """Whether the leaf is made from data that was moved before, or that comes from elsewhere."""
+    """Whether the leaf is made from data that was moved there before, or that comes from elsewhere."""
     if leaf.origin is None or leaf.origin.name != "Parameter" or move.name not in ("to", "type", "type_as"):
         return False
-    made_by = {obj.origin.name for obj in sources(leaf.origin.arguments.values()[:1]) if obj.origin}
-    return "to" in made_by or (not _changes(move) and made_by.isdisjoint(tables.FACTORIES))
+    steps = [obj.origin for obj in sources(leaf.origin.arguments.values()[:1]) if obj.origin]
+    wanted = [*map(_place, move.arguments.values()[1:])]
+    if any(step.name == "to" and [*map(_place, step.arguments.values()[1:])] == wanted for step in steps):
+        return True
+    return not _changes(move) and all(step.name not in tables.FACTORIES for step in steps)
 
 
 def _place(device: Value) -> object:
