@@ -90,3 +90,15 @@ def test_two_backward_passes_are_compared_once(tmp_path, monkeypatch):
     (tmp_path / "main.py").write_text(program)
     findings(tmp_path / "main.py")
     assert len(searches) == 2
+
+
+def test_star_imports_parse_only_the_files_that_may_have_the_name(tmp_path):
+    (tmp_path / "zoo").mkdir()
+    (tmp_path / "zoo/__init__.py").write_text("".join(f"from .model{n} import *\n" for n in range(20)))
+    for n in range(20):
+        (tmp_path / f"zoo/model{n}.py").write_text(f"def make_{n}_():\n    return print(__name__)\n")
+    (tmp_path / "main.py").write_text("from zoo import *\nprint(__name__)\nmake_7_().backward()\n")
+    project = Project()
+    Roots(Machine(project, project.begin(tmp_path / "main.py"), TorchLibrary), lambda run: None).run()
+    parsed = {module.path.name for module in project._modules.values() if "source" in vars(module)}
+    assert parsed == {"main.py", "__init__.py", "model7.py"}

@@ -92,7 +92,7 @@ class Names:
             if name in module.bindings:
                 return self._from_statements(module, name, module.bindings[name])
             for starred in self._star_imports(module)[0]:
-                if name in starred.bindings:
+                if starred.exports(name, name in BUILTIN_NAMES or name.startswith("__")):
                     return self.global_value(starred, name, starred.bindings[name][0])
             return None
         finally:
@@ -116,7 +116,7 @@ class Names:
             unread: list[str] = []
 
             def follow(importer: ProjectModule) -> None:
-                for statement in reversed(importer.bindings.get("*", [])):
+                for statement in reversed(importer.star_imports):
                     starred = self.imported(statement, importer) if isinstance(statement, ir.Import) else None
                     if isinstance(starred, External):
                         unread.append(starred.name)

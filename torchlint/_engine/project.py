@@ -22,6 +22,8 @@ PROJECT_MARKERS = (".git", ".hg")
 MAX_ANCESTORS = 6
 INIT = "__init__.py"
 _SYS_PATH = re.compile(rb"sys[\s\\]*\.[\s\\]*path")
+_STAR_IMPORT = re.compile(rb"import[\s\\]*\*")
+_AT_THE_MARGIN = re.compile(rb"^(?:(?:def|class) +\w+|\w+ *=|from .*|import .*)", re.MULTILINE)
 
 
 class ProjectModule:
@@ -56,6 +58,26 @@ class ProjectModule:
     @cached_property
     def bindings(self) -> Bindings:
         return bindings(self.source.module.body)
+
+    def exports(self, name: str, is_builtin: bool) -> bool:
+        """Star imports may reach a whole package, so the text is asked before the file is parsed."""
+        if isinstance(self.content, bytes) and name.isascii():
+            word = name.encode()
+            if word not in self.content or (is_builtin and word not in self._plainly_bound):
+                return False
+        return name in self.bindings
+
+    @cached_property
+    def _plainly_bound(self) -> frozenset[bytes]:
+        """Every file mentions builtins, so one counts as replaced only by a statement at the margin."""
+        statements = _AT_THE_MARGIN.findall(self.content) if isinstance(self.content, bytes) else ()
+        return frozenset(re.findall(rb"\w+", b" ".join(statements)))
+
+    @cached_property
+    def star_imports(self) -> list[ir.Stmt]:
+        if isinstance(self.content, bytes) and not _STAR_IMPORT.search(self.content):
+            return []
+        return self.bindings.get("*", [])
 
     def class_members(self, node: ir.ClassDef) -> tuple[Bindings, dict[str, ir.FunctionDef]]:
         if node not in self._classes:
