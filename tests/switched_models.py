@@ -216,7 +216,10 @@ SNIPPETS = {
         "confirmed",
     ),
     "stays_in_eval.py": (
-        IMPORTS + "def fit(model, optimizer, data):\n" + indented(LOOP + indented("model.eval()\n" + EVALUATE)),
+        IMPORTS
+        + "from zoo import make_model\ndef fit(data):\n"
+        + indented("model = make_model()\noptimizer = torch.optim.SGD(model.parameters(), lr=0.1)\n")
+        + indented(LOOP + indented("model.eval()\n" + EVALUATE)),
         "conditional",
     ),
 }

@@ -83,8 +83,7 @@ class NonLeafParameter(Rule):
                         yield _report(found, Note(store, "stores a plain tensor", "store"), effect)
         for build in trace.of(BuildOptimizer):
             for tensor in candidates(build.parameters):
-                # A move that made another tensor would have stopped the first run here.
-                if (found := _derivation(trace, tensor)) is not None and found.is_sure:
+                if (found := _derivation(trace, tensor)) is not None:
                     yield _report(found, Note(build, "takes leaves only", "optimizer"), "the optimizer refuses it")
 
 
