@@ -46,6 +46,14 @@ T = TypeVar("T", bound=Obj)
 
 
 class Machine:
+    # Past 30 attributes, Python gives an object without slots a slower dict.
+    __slots__ = (
+        "_aside_time", "_undo", "attributes", "budget", "builtins", "calls", "changes", "classes", "conditions",
+        "container_methods", "containers", "contexts", "events", "exited", "expressions", "frame", "guard",
+        "has_representatives", "keeps", "library", "lookups", "loop", "loops", "losses", "make_library", "managers",
+        "names", "picks", "project", "raised", "remains", "skipping", "statements", "time",
+    )  # fmt: skip
+
     def __init__(
         self,
         project: Project,
