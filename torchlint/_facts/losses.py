@@ -13,7 +13,7 @@ from functools import cache, cached_property, partial
 
 from torchlint._engine.calls import MAY_BE_SUBCLASS
 from torchlint._engine.classes import Class
-from torchlint._engine.events import ONE_OF, Call, Event, Iterate, Operation, Read, Store
+from torchlint._engine.events import ONE_OF, Call, Discard, Event, Iterate, Operation, Read, Recall, Store
 from torchlint._engine.limits import LIMITS
 from torchlint._engine.losses import FROM_LIMITS, InformationLoss, LossKind
 from torchlint._engine.method_order import attributes_set_by
@@ -46,6 +46,8 @@ _ACTS: dict[type, tuple[str, frozenset[str]]] = {
     events.Move: ("module", frozenset({"to", "cuda", "cpu"})),
     events.Forward: ("module", frozenset({"forward"})),
 }
+#: Half of all events are of these types.
+_ACTING_ON_NOTHING = frozenset({Store, Recall, Discard})
 #: Their stand-ins can be used at any later time.
 _LASTING = frozenset({LossKind.MERGED_VALUES, LossKind.UNKNOWN_MEMBER, LossKind.DROPPED_MEMBERS})
 _MODEL_PARTS = WEIGHT_ROLES | {MODULE}
@@ -147,6 +149,8 @@ class Losses:
         self._holders: dict[Obj, set[Obj]] = {}
         self._targets: dict[frozenset[Obj], _Targets] = {}
         self._doubts: dict[tuple[frozenset[Obj], int, float, Words], tuple[Doubt, ...]] = {}
+        #: The few of `doubts` that need no search of code: the thing is done to a stand-in for one of the objects.
+        self.doubts_of_identity = cache(self._by_stand_ins)
         #: `Call.may_mention`, worked out once.
         self.may_mention = cache(Call.may_mention)
         self._contents_of = cache(_contents_of)
@@ -179,10 +183,12 @@ class Losses:
             elif self._may_act(loss, targets, words):
                 found.append(Doubt(loss.guard, loss))
         found += (Doubt(loss.guard, loss) for loss in self._unknown_calls.reaching(targets, after, before))
-        for loss in self._lasting.reaching(targets, -math.inf, before):
-            if self._may_hide(loss, targets, words, after, before):
-                found.append(Doubt(loss.guard, loss))
-        return tuple(found)
+        return (*found, *self.doubts_of_identity(objects, after, before, words))
+
+    def _by_stand_ins(self, objects: frozenset[Obj], after: int, before: float, words: Words) -> tuple[Doubt, ...]:
+        targets = self._targets_for(objects)
+        lasting = self._lasting.reaching(targets, -math.inf, before)
+        return tuple(Doubt(loss.guard, loss) for loss in lasting if self._may_hide(loss, targets, words, after, before))
 
     def unrun(self, after: int, before: float, words: frozenset[str]) -> tuple[Doubt, ...]:
         """The branches and passes between two times that did not run, and that name one of these methods."""
@@ -207,9 +213,14 @@ class Losses:
             while pending:
                 current = pending.pop()
                 above = {holder for holder, _, _ in current.holders}.union(self._kept_in.get(current, ()))
-                above.update(filter(None, [current.owner]))
-                pending += above - found
-                found |= above
+                if current.owner is not None:
+                    above.add(current.owner)
+                for holder in above - found:
+                    if holder in self._holders:
+                        found |= self._holders[holder]
+                    else:
+                        found.add(holder)
+                        pending.append(holder)
             self._holders[obj] = found
         return self._holders[obj]
 
@@ -294,8 +305,9 @@ class Losses:
     def _kept_in(self) -> dict[Obj, set[Obj]]:
         found: dict[Obj, set[Obj]] = {}
         for store in self._timeline.of(Store):
-            for obj in candidates(store.contents) if store.holder is not None else ():
-                found.setdefault(obj, set()).update(filter(None, [store.holder]))
+            if store.holder is not None:
+                for obj in candidates(store.contents):
+                    found.setdefault(obj, set()).add(store.holder)
         for call in self._timeline.of(Call):  # `runner = Runner(optimizer)` may keep it for `runner.advance()`
             if call.result.attrs or call.result.roles:
                 for obj in candidates(call.operands) if call.name != ONE_OF and not self._is_forward(call) else ():
@@ -344,8 +356,8 @@ class Losses:
         stand_ins = {loss.stand_in for loss in self.all if loss.kind in _LASTING and loss.values}
         found: dict[Obj, list[tuple[Event, Words]]] = {}
         for event in self._timeline.of(Event) if stand_ins else ():
-            for obj, acts in self._acts_of(event):
-                for owner in _owners(obj):
+            for obj, acts in self._acts_of(event) if type(event) not in _ACTING_ON_NOTHING else ():
+                for owner in (obj,) if obj.owner is None and type(obj) is Obj else _owners(obj):
                     if owner in stand_ins:
                         found.setdefault(owner, []).append((event, acts))
         return found

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from torchlint._engine.events import Computation, Event, Operation
-from torchlint._engine.guards import any_of
+from torchlint._engine.guards import ALWAYS, any_of
 from torchlint._engine.roots import Run
 from torchlint._engine.values import Obj
 from torchlint._facts.answers import Answer
@@ -98,7 +98,10 @@ class Trace(Timeline):
         """
         start, end = after.time if after else -(10**18), before.time if before else math.inf
         yes = any_of(event.guard for event in seen if start < event.time < end)
-        return Answer(yes, self.losses.doubts(to, start, end, None if by is None else frozenset(by)))
+        question = (frozenset(to), start, end, None if by is None else frozenset(by))
+        # Where alternatives were merged, it is in doubt on all paths, and the costly search of unrun code adds nothing.
+        merges = self.losses.doubts_of_identity(*question) if question[0] else ()
+        return Answer(yes, merges if any(doubt.guard is ALWAYS for doubt in merges) else self.losses.doubts(*question))
 
     def in_order(self, moments: Iterable[Moment]) -> list[Moment]:
         """Events, or the making of objects, from the earliest to the latest."""

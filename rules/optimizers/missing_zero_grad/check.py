@@ -76,6 +76,8 @@ def _uncleared(trace: Trace, backward: Backward, step: Step, again: Step | None)
         is_seen = owned.seen and role_source(optimizer, tables.OPTIMIZER) == "seen"
         for when, use in trace.training.sample_received(backward, (owned.guard, owned.weights)):
             path = when & step.guard & last.guard
+            if not trace.possible(path):
+                continue
             if path.meets(gradients.cleared_in_sight(use.weights, optimizer, backward, again)):
                 continue
             cleared = gradients.are_cleared_elsewhere(use.weights, step, backward, again)
