@@ -110,6 +110,9 @@ class Library(Protocol):
     def is_training(self, event: Event) -> bool:
         """Whether a root with this event in it should get a deep look."""
 
+    def acts_on_training(self, event: Event) -> bool:
+        """Whether it changes or saves weights, gradients, modes or a schedule."""
+
     def is_instance(self, obj: Obj, type_name: str) -> Guard | bool | None: ...
 
     def enter(self, manager: Obj, node: ir.Node) -> bool: ...

@@ -38,12 +38,15 @@ from torchlint._models.distributed import RANK_ZERO_ONLY, Distributed
 from torchlint._models.events import (
     Autocast,
     Backward,
+    Clip,
     Collective,
     Move,
     Rebind,
     Recur,
     ReentrantCheckpoint,
     Save,
+    SchedulerStep,
+    SetMode,
     Step,
     Write,
 )
@@ -448,6 +451,11 @@ class TorchLibrary:
         if event.contexts and any(isinstance(c, Autocast) for c in event.contexts) and _may_change_a_weight(event):
             return True
         return isinstance(event, (Backward, Step, Recur, Collective)) or may_hide_a_cell(event)
+
+    def acts_on_training(self, event: Event) -> bool:
+        if isinstance(event, Write):
+            return is_weight(event.target)
+        return event.changes_state or isinstance(event, (SetMode, SchedulerStep, Save, Clip)) or self.is_training(event)
 
     def is_instance(self, obj: Obj, type_name: str) -> Guard | bool | None:
         if type_name == FSDP_MODULE and IS_SHARDED in obj.attrs:
