@@ -22,6 +22,7 @@ FIELD = "from dataclasses import dataclass\n@dataclass\nclass Settings:\n    eva
 #: The imported settings, the script's own lines, the parameter, and how the size is read.
 WAYS = {
     "flag": ("", FLAG, "args", "args.eval_size"),
+    "flag under another name": ("", FLAG.replace("-size'", "-size', dest='rows'"), "args", "args.rows"),
     "imported flag": (FLAG, "import settings", "args", "args.eval_size"),
     "field": (FIELD, "from settings import Settings", "args", "args.eval_size"),
     "entry": (FLAG, "import settings", "args", "args['eval_size']"),

@@ -29,7 +29,7 @@ from torchlint._facts.copying import can_deepcopy
 from torchlint._facts.graph import sources
 from torchlint._facts.iterators import reused_iterators
 from torchlint._facts.loss_terms import severed_terms
-from torchlint._facts.modes import grad_enabled, uses_autocast_cache
+from torchlint._facts.modes import uses_autocast_cache
 from torchlint._facts.places import (
     Located,
     Place,
@@ -50,6 +50,7 @@ from torchlint._facts.saved import saved_by
 from torchlint._facts.tensor_types import is_array, is_one_tensor
 from torchlint._facts.trace import Trace
 from torchlint._models import tables
+from torchlint._models.contexts import grad_enabled
 from torchlint._models.events import (
     Autocast,
     Backward,

@@ -15,7 +15,6 @@ from torchlint._engine.values import BOUNDED, Count, Counter, Dict, Obj, Seq, ca
 from torchlint._facts.answers import Answer, Doubt
 from torchlint._facts.backpropagation import ARITHMETIC, addends, done_past_a_limit
 from torchlint._facts.graph import is_detached, sources
-from torchlint._facts.modes import grad_enabled
 from torchlint._facts.places import (
     Located,
     dotted_name,
@@ -27,6 +26,7 @@ from torchlint._facts.places import (
     self_of,
     site,
 )
+from torchlint._models.contexts import grad_enabled
 from torchlint._models.events import Backward, Step, Write
 from torchlint._models.lightning import LIGHTNING_MODULE
 from torchlint._models.modules import kinds

@@ -16,9 +16,9 @@ from torchlint._facts.answers import Answer, Doubt
 from torchlint._facts.conditions import tested
 from torchlint._facts.graph import Use, is_detached, is_differentiable, is_index, sources, trace_back, weights_used
 from torchlint._facts.losses import Words
-from torchlint._facts.modes import grad_enabled
 from torchlint._facts.places import self_of, target_torch
 from torchlint._models import tables
+from torchlint._models.contexts import grad_enabled
 from torchlint._models.events import Backward, Forward, Step, ZeroGrad
 from torchlint._models.tensors import View, root
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint._engine.events import Computation
 from torchlint._engine.values import Obj, Value, constant, options
+from torchlint._project.flags import flags_in
 from torchlint._project.modules import ProjectModule
 from torchlint._project.reachable import imported_by, text_of
 from torchlint._syntax import ir
 from torchlint._syntax.walk import walk
-
-#: argparse's and click's ways to declare a flag.
-DECLARING_A_FLAG = frozenset({"add_argument", "option"})
 
 
 def defaults_of(value: Value | None) -> Iterator[object]:
@@ -42,25 +41,16 @@ def _declared_near(setting: Obj, name: str) -> Iterator[object]:
     using = dict.fromkeys(frame.module for frame in setting.frame.stack())
     for module in dict.fromkeys([*using, *(imported for each in using for imported in imported_by(each))]):
         if name in text_of(module).replace("-", "_"):
-            yield from _declared_in(module, name)
+            declared = module.project.kept(("defaults", module), partial(_declared_in, module))
+            yield from (default for each, default in declared if each == name)
 
 
-def _declared_in(module: ProjectModule, name: str) -> Iterator[object]:
-    for node in walk(module.source.module.body):
-        if isinstance(node, ir.ClassDef):
-            fields = (statement for statement in node.body if isinstance(statement, ir.Assign))
-            defaults = [field.value for field in fields if _is_named(field.targets[0], name)]
-        elif isinstance(node, ir.Call) and getattr(node.function, "name", None) in DECLARING_A_FLAG:
-            is_its_flag = any(_is_flag_for(given, name) for given in node.positional)
-            defaults = [given for keyword, given in node.keywords if keyword == "default" and is_its_flag]
-        else:
-            continue
-        yield from (default.value for default in defaults if isinstance(default, ir.Literal))
-
-
-def _is_named(target: ir.Expr, name: str) -> bool:
-    return isinstance(target, ir.Name) and target.name == name
-
-
-def _is_flag_for(given: ir.Expr, name: str) -> bool:
-    return isinstance(given, ir.Literal) and str(given.value).lstrip("-").replace("-", "_") == name
+def _declared_in(module: ProjectModule) -> list[tuple[str, object]]:
+    """The name and the constant default of each flag, and of each field of a class."""
+    found = [(name, constants["default"]) for name, constants in flags_in(module) if "default" in constants]
+    classes = (node for node in walk(module.source.module.body) if isinstance(node, ir.ClassDef))
+    for statement in (statement for cls in classes for statement in cls.body):
+        match statement:
+            case ir.Assign(targets=(ir.Name(name=name), *_), value=ir.Literal(value=default)):
+                found.append((name, default))
+    return found

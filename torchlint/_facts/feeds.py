@@ -11,8 +11,8 @@ from torchlint._engine.events import Call, Computation, Discard, Draw, Event, It
 from torchlint._engine.guards import ALWAYS, Guard
 from torchlint._engine.values import Dict, Generator, Obj, Seq, Value, candidates, constant, objects, only
 from torchlint._facts.graph import sources
-from torchlint._facts.modes import grad_enabled
 from torchlint._facts.places import is_inside_forward
+from torchlint._models.contexts import grad_enabled
 from torchlint._models.events import Backward, Forward, SetMode, Step
 from torchlint._models.loaders import has_hidden_settings, is_loader, setting
 from torchlint._models.tables import MODULE

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from torchlint._engine.events import Call, Computation, Operation, Read
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
 from torchlint._engine.values import Choice, Dict, Obj, Seq, Value, candidates, constant, objects
-from torchlint._facts.modes import grad_enabled
 from torchlint._facts.places import self_of
 from torchlint._facts.timeline import Timeline
 from torchlint._models import tables
+from torchlint._models.contexts import grad_enabled
 from torchlint._models.datasets import whole_dataset
 from torchlint._models.events import Backward, Forward, Write
 from torchlint._models.modules import layer_of, option, shows_its_parameters

@@ -13,8 +13,8 @@ from torchlint._engine.values import Counter, Dict, Obj, Seq, Value, candidates,
 from torchlint._facts.answers import Answer, Doubt
 from torchlint._facts.conditions import asks_for_a_graph
 from torchlint._facts.graph import function_of, is_differentiable, is_forward, is_index, sources, weights_used
-from torchlint._facts.modes import grad_enabled
 from torchlint._models import tables
+from torchlint._models.contexts import grad_enabled
 from torchlint._models.events import Backward, Forward
 from torchlint._models.tables import LEAF, MODULE
 from torchlint._models.tensors import View, is_weight, root

@@ -8,8 +8,7 @@ from torchlint._engine.events import EnterUnknown, Event
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
 from torchlint._facts.answers import Answer, Doubt
 from torchlint._facts.timeline import Timeline
-from torchlint._models.contexts import INFERENCE_MODE, SET_CACHE_ENABLED, switched
-from torchlint._models.contexts import grad_enabled as grad_enabled
+from torchlint._models.contexts import INFERENCE_MODE, SET_CACHE_ENABLED, grad_enabled, switched
 from torchlint._models.events import Autocast, Backward
 
 

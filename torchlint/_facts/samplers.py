@@ -10,8 +10,8 @@ from torchlint._engine.guards import ALWAYS, Guard
 from torchlint._engine.losses import LossKind
 from torchlint._engine.values import Count, Dict, Obj, candidates, constant, objects
 from torchlint._facts.answers import Answer, Doubt
-from torchlint._facts.modes import grad_enabled
 from torchlint._facts.places import called_name, callee, dotted_name, is_comprehension, pass_of
+from torchlint._models.contexts import grad_enabled
 from torchlint._models.events import Backward, Prepare, SetMode
 from torchlint._models.modules import option
 from torchlint._models.tables import DISTRIBUTED_SAMPLER

@@ -10,10 +10,10 @@ from torchlint._engine.guards import ALWAYS, Guard
 from torchlint._engine.values import Obj, candidates, objects
 from torchlint._facts.answers import Answer, Doubt
 from torchlint._facts.graph import Use
-from torchlint._facts.modes import grad_enabled
 from torchlint._facts.places import Located, call_chain, in_one_pass, self_of, site
 from torchlint._facts.refusals import done_by_a_refused_call
 from torchlint._models.accelerate import UNWRAPPED
+from torchlint._models.contexts import grad_enabled
 from torchlint._models.events import Backward, Collective, Step
 from torchlint._models.tables import COLLECTIVES, DDP
 
