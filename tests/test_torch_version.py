@@ -233,6 +233,36 @@ def test_backward_did_not_notice_a_step_before_1_5(project, version, outcome):
     assert outcome in project.records("--select=TL201", f"--torch-version={version}")[0]["message"]
 
 
+@pytest.mark.parametrize(
+    ("logged", "pin", "is_old"),
+    [
+        ("loss.data[0]", "torch", True),
+        ("loss.cpu().data.numpy()[0]", "torch>=0.3", True),
+        ("loss.data[0]", "torch>=1.6", False),
+        ("loss.data[0] if is_old() else loss.item()", "torch", False),
+        ("out.data[0]", "torch", False),
+    ],
+)
+def test_indexing_a_loss_shows_a_release_before_1_0(project, logged, pin, is_old):
+    script = f"""\
+import torch
+model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 1))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2)
+for batch in torch.randn(3, 8, 4):
+    scheduler.step()
+    out = model(batch)
+    out.sum().backward(retain_graph=True)
+    optimizer.step()
+    loss = out.square().sum()
+    loss.backward()
+    print({logged})
+"""
+    project.write({"main.py": script, "requirements.txt": pin})
+    messages = {record["code"]: record["message"] for record in project.records("--select=TL201,TL309")}
+    assert ("TL309" not in messages, "silently wrong" in messages["TL201"]) == (is_old, is_old)
+
+
 STEP_ON_ZEROS = """\
 import torch
 model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 1))

@@ -67,7 +67,7 @@ from torchlint._facts.conditions import (
 from torchlint._facts.containment import extent
 from torchlint._facts.dead_results import DeadResult, dead_results
 from torchlint._facts.dropped_batches import choice_of_dropping, dropped_batches
-from torchlint._facts.endings import endings, is_chosen_with_the_model
+from torchlint._facts.endings import endings, is_chosen_with_the_model, is_paired_by_two_settings
 from torchlint._facts.gradients import Pending
 from torchlint._facts.graph import Use, function_of, is_detached, is_differentiable, is_forward, weights_used
 from torchlint._facts.iterators import reuses_with_paths
@@ -132,6 +132,7 @@ from torchlint._facts.reads import (
 )
 from torchlint._facts.recurrence import StuckState, cells_without_memory, stuck_states, unused_successors
 from torchlint._facts.registration import are_registered, is_built_lazily, is_given_weights, is_left_unused
+from torchlint._facts.releases import running_torch
 from torchlint._facts.repetition import has_another_design, repeated_layers
 from torchlint._facts.replacements import is_copy, look_alikes, new_layers
 from torchlint._facts.saved import (
@@ -259,6 +260,7 @@ __all__ = [
     "is_only_measured",
     "is_only_presumed",
     "is_optimizer_restored",
+    "is_paired_by_two_settings",
     "is_picked_by",
     "is_rate_mended",
     "is_read_by_its_class",
@@ -318,6 +320,7 @@ __all__ = [
     "returned_by_forward",
     "returned_losses",
     "reuses_with_paths",
+    "running_torch",
     "runs_in_place",
     "runs_through",
     "same_storage",

@@ -130,6 +130,9 @@ class Builtins:
             return looked_up
         if (short in ("min", "max") and "key" in arguments.keywords) or name == "random.choice":
             return m.containers.load(arguments.get(0) or NONE, m.unknown(node), node)
+        if short == "sum" and isinstance(start := only(arguments.get(1, "start")), Seq) and arguments.positional:
+            joined = self._chain(Arguments([start], spread=(arguments.positional[0],)), node)
+            return m.adopt(Seq(start.kind or "list", joined.items), node)
         if short in READERS or name.startswith(READING_PACKAGES):
             first = arguments.get(0)
             if isinstance(first, Generator):
@@ -178,8 +181,10 @@ class Builtins:
             items.append(item._replace(value=m.containers.sequence("tuple", (index, item.value), node)))
         return self._derived("enumerate", items, arguments, node)
 
-    def _derived(self, name: str, items: list[Item], arguments: Arguments, node: ir.Node) -> Value:
-        return self.m.compute(Operation((), name, arguments), node, Seq("generator", tuple(items)))
+    def _derived(self, name: str, items: list[Item], arguments: Arguments, node: ir.Node) -> Seq:
+        derived = Seq("generator", tuple(items))
+        self.m.compute(Operation((), name, arguments), node, derived)
+        return derived
 
     def _zip(self, arguments: Arguments, node: ir.Node) -> Value | None:
         m = self.m
@@ -237,7 +242,7 @@ class Builtins:
         once = self.m.containers.sequence("list", arguments.positional[:1], node)
         return self.m.containers.combine("mul", once, arguments.positional[1], node)
 
-    def _chain(self, arguments: Arguments, node: ir.Node) -> Value:
+    def _chain(self, arguments: Arguments, node: ir.Node) -> Seq:
         m = self.m
         sources = [Item(ALWAYS, source) for source in arguments.positional]
         sources += [item for spread in arguments.spread for item in m.loops.items(spread, node)]

@@ -61,6 +61,12 @@ def variables_around(function: Function) -> list[Value]:
     return found
 
 
+def _is_called_as_it_is_written(definition: ir.FunctionDef, node: ir.Node) -> bool:
+    """False where a decorator or a framework stands between, which may pass further arguments."""
+    is_named = isinstance(node, ir.Call) and getattr(node.function, "name", None) == definition.name
+    return is_named and not definition.decorators
+
+
 class Calls:
     def __init__(self, machine: Machine) -> None:
         self.m = machine
@@ -140,9 +146,11 @@ class Calls:
     def _base_method(self, instance: Value, name: str, arguments: Arguments, node: ir.Node) -> Value:
         if not isinstance(instance, Obj):
             return self.unknown(name, arguments, node)
-        if name == "__init__":
-            return self.m.library.method(instance, name, arguments, node) or NONE
-        return self.builtin_method(instance, name, arguments, node)
+        if name != "__init__":
+            return self.builtin_method(instance, name, arguments, node)
+        if self.m.library.method(instance, name, arguments, node) is None and any(candidates(arguments.values())):
+            self.unknown(name, arguments, node)  # a base that is out of sight may keep them, and use them later
+        return NONE
 
     def builtin_method(self, receiver: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value:
         """A method that the project does not define."""
@@ -357,6 +365,9 @@ class Calls:
                 bound[parameter.name] = m.containers.load(arguments.spread[0], index, node)
             elif arguments.spread_keywords:
                 bound[parameter.name] = m.containers.load(arguments.spread_keywords[0], Const(parameter.name), node)
+            elif parameter.default is None and _is_called_as_it_is_written(definition, node):
+                # The call raises. Once it is mended, any of its arguments may be the one for this parameter.
+                bound[parameter.name] = self.unknown("", arguments, node)
             else:
                 bound[parameter.name] = self._default(function, parameter, node)
         if definition.star is not None:

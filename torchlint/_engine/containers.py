@@ -389,6 +389,9 @@ class Containers:
         if members is not None and star is not None and len(members) >= count - 1:
             end = len(members) - (count - 1 - star)
             return [*members[:star], self.sequence("list", members[star:end], node), *members[end:]]
+        is_a_misfit = members is not None and isinstance(value, Seq) and value.kind == "tuple"
+        if is_a_misfit and m.guard is not ALWAYS and not m.guard.selective:
+            m.raised.append(m.guard)  # as with `assert`, a failure on all paths is ignored
         positions = [i if star is None or i < star else i - count for i in range(count)]
         if isinstance(value, Seq):
             value = _mirrored(value, m.guard) or m.blur(LossKind.UNKNOWN_MEMBER, "unpack", [value], node)

@@ -10,7 +10,7 @@ The newest unknown is the top of the diagram, so entering and leaving a branch t
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 NUMBER_BITS = 48
 _ranks, _numbers = itertools.count(1), itertools.count(2)
@@ -38,7 +38,8 @@ class Unknown:
     """One yes-or-no question that the source does not answer."""
 
     __slots__ = (
-        "asked_on", "conjunctions", "definition", "disjunctions", "nodes", "question", "rank", "selective", "values",
+        "asked_on", "conjunctions", "definition", "disjunctions", "interrupts", "nodes", "question", "rank",
+        "selective", "values",
     )  # fmt: skip
 
     def __init__(self, question: str, values: tuple[object, ...], selective: bool) -> None:
@@ -48,6 +49,8 @@ class Unknown:
         self.selective = selective
         #: The paths on which the source first asks it.
         self.asked_on = ALWAYS
+        #: The times of the events that may not have happened if the answer is yes: those of a `try` that failed.
+        self.interrupts: Container[int] = ()
         #: Where it abbreviates a test that was over a limit: that test, worked out only when a report needs it.
         self.definition: Callable[[], Guard] | None = None
         # Each key is the numbers of two guards in one, which unlike a tuple is no work for the garbage collector.

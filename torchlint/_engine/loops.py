@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from torchlint._engine.containers import flatten
 from torchlint._engine.events import Exits, Iterate, Loop, Pass
 from torchlint._engine.guards import ALWAYS, NEVER, any_of
 from torchlint._engine.limits import LIMITS
@@ -28,6 +29,7 @@ from torchlint._engine.values import (
     Record,
     Seq,
     Value,
+    candidates,
     options,
 )
 from torchlint._syntax import ir
@@ -134,9 +136,10 @@ class Loops:
         outer_exits, exits = frame.exits, Exits()
         frame.exits = exits
         changes, repeating, done = m.changes, m.loop is not None and m.loop.repeats, 0
+        start = len(m.events)
         for position, item in enumerate(items):
             later = item.stands_for is Count.LATER
-            if later and done and (repeating or m.changes == changes):
+            if later and done and (repeating or (m.changes == changes and not self._would_be_left_out(item, start))):
                 continue
             if later and done and m.budget.spent:
                 m.budget.refusals += 1
@@ -157,6 +160,11 @@ class Loops:
             exits.continued = NEVER
         m.loop, frame.exits = loop.outer, outer_exits
         return exits
+
+    def _would_be_left_out(self, item: Item, start: int) -> bool:
+        """Whether a later member was built in sight, and the events since `start` switched or stepped the first."""
+        is_built = any(obj.origin and (obj.kind or obj.cls) for obj in candidates(flatten([item.value])))
+        return is_built and any(map(self.m.library.acts_on_training, self.m.events[start:]))
 
     def _skip(self, items: Sequence[Item], node: ir.Node) -> None:
         code = node.body if isinstance(node, (ir.For, ir.While)) else ()

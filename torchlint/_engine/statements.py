@@ -236,15 +236,18 @@ class Statements:
         return (len(frame.returns),) if exits is None else (len(frame.returns), exits.broken, exits.continued)
 
     def _try(self, node: ir.Try) -> None:
-        """A handler may run after the whole body. Its jumps are ignored, as they would invent paths."""
+        """One handler may run after the whole body. Its jumps are ignored, as they would invent paths."""
         m, frame = self.m, self.m.frame
-        entry = m.guard
+        entry, start = m.guard, m.time
         self.run(node.body)
-        after = m.guard
+        after = unhandled = m.guard
+        attempt = range(start + 1, m.time + 1)
         for handler in node.handlers if after is not NEVER else ():
             simple = tuple(s for s in handler if not isinstance(s, (ir.Return, ir.Jump, ir.Import)))
             if simple and not (isinstance(handler[-1], ir.Jump) and handler[-1].kind == "raise"):
-                m.guard = after & fresh("except")
+                failed = fresh("except")
+                failed.decision()[0].interrupts = attempt
+                m.guard, unhandled = unhandled & failed, unhandled - failed
                 returns, exits, frame.exits = len(frame.returns), frame.exits, None
                 self.run(simple)
                 del frame.returns[returns:]

@@ -16,7 +16,8 @@ from torchlint._facts.answers import Answer, Doubt
 from torchlint._facts.conditions import tested
 from torchlint._facts.graph import Use, is_detached, is_differentiable, is_index, sources, trace_back, weights_used
 from torchlint._facts.losses import Words
-from torchlint._facts.places import self_of, target_torch
+from torchlint._facts.places import self_of
+from torchlint._facts.releases import running_torch
 from torchlint._models import tables
 from torchlint._models.contexts import grad_enabled
 from torchlint._models.events import Backward, Forward, Step, ZeroGrad
@@ -60,7 +61,8 @@ def has_no_gradient(trace: Trace, step: Step, weights: Obj) -> Answer:
     earlier = reversed(trace.between(Backward, 0, step.time))
     filled = next((backward.time for backward in earlier if trace.training.receives(backward, (ALWAYS, weights))), 0)
     clears = trace.between(ZeroGrad, filled, step.time)
-    zeros_do_nothing = target_torch(step).steps_through_data and trace.optimizers.follows_only_the_gradient(step)
+    is_through_data = running_torch(trace, step).steps_through_data
+    zeros_do_nothing = is_through_data and trace.optimizers.follows_only_the_gradient(step)
     emptying = (trace.training.clears(c, weights) - (NEVER if zeros_do_nothing else c.in_place) for c in clears)
     seen = Answer(any_of(emptying))
     return seen | done_past_a_limit(trace, [weights, step.optimizer], frozenset({"zero_grad"}), filled, step.time)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from torchlint._engine.events import Computation, Pass
+from torchlint._engine.events import Computation, Event, Pass
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, Unknown
 from torchlint._engine.values import Const, Counter, Obj, Value, candidates
 from torchlint._facts.graph import sources
@@ -81,6 +81,14 @@ def spelled_out(guard: Guard) -> set[Unknown]:
             found.add(unknown)
             pending += unknown.definition().unknowns() if unknown.definition is not None else ()
     return found
+
+
+def where_all_happen(guard: Guard, events: Sequence[Event]) -> Guard:
+    """The paths of `guard` on which no `try` around one of the events has failed, perhaps before it got there."""
+    for unknown in spelled_out(guard):
+        if any(event.time in unknown.interrupts for event in events):
+            guard -= unknown.node(NEVER, ALWAYS)
+    return guard
 
 
 def needs_a_flag_from_the_caller(guard: Guard) -> bool:

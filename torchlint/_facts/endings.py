@@ -11,6 +11,7 @@ from torchlint._engine.values import Obj, Seq, Value, options
 from torchlint._facts.graph import function_of, trace_back
 from torchlint._facts.switches import from_train_mode
 from torchlint._models import tables
+from torchlint._models.events import Forward
 from torchlint._models.tensors import View
 
 if TYPE_CHECKING:
@@ -46,6 +47,15 @@ def endings(trace: Trace, event: Computation) -> list[tuple[Guard, Computation |
 
     trace_back(tensors(event.arguments.get(0, "input"), from_train_mode(event.guard)), inputs)
     return found
+
+
+def is_paired_by_two_settings(ending: Computation, loss: Computation) -> bool:
+    """Whether a flag of the model decides on an ending, and another setting picked the loss that it goes into."""
+    own = [frame for frame in ending.frame.stack() if frame not in loss.frame.stack()]
+    if not own or own[-1].scope is None or not isinstance(loss, Forward):
+        return False
+    flags, picks = ({*from_train_mode(guard).unknowns()} for guard in (ending.guard, loss.module.birth))
+    return bool(picks - flags) and bool(flags - picks - {*own[-1].scope.birth.unknowns()})
 
 
 def is_chosen_with_the_model(ending: Computation, loss: Computation) -> bool:

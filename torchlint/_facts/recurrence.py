@@ -93,6 +93,10 @@ def _cuts_a_graph(expression: ir.Expr) -> bool:
     return any(isinstance(part, ir.Attribute) and part.name in ("detach", "data") for part in walk([expression]))
 
 
+def _reads_its_target(store: Store) -> bool:
+    return any(getattr(node, "name", None) == store.slot for node in walk([given(store).node]))
+
+
 class StuckState:
     """The same step in two passes of one loop."""
 
@@ -171,7 +175,7 @@ class StuckState:
         return Answer(ALWAYS if produced & sources(states, self.step.time) else NEVER, limits)
 
     def is_updated_in_place(self) -> Answer:
-        """Whether the state gets new values between the two steps, as by `copy_`."""
+        """Whether the state gets new values between the two steps: by `copy_`, or as a list by `state[i] = new`."""
         start, end, parts = self.step.time, self._after.event.time, [*filter(None, self.parts)]
         writes: list[Write | Rebind] = [
             *self._trace.between(Write, start, end),
@@ -181,7 +185,9 @@ class StuckState:
             write.guard for write in writes if write.operands and self._origins(root(write.target)) & self.parts
         )
         doubts = self._trace.losses.doubts(parts, start, end, None)
-        return Answer(seen, tuple(doubt for doubt in doubts if doubt.loss and doubt.loss.kind in FROM_LIMITS))
+        limits = (doubt for doubt in doubts if doubt.loss and doubt.loss.kind in FROM_LIMITS)
+        stores = (store for store in self._trace.between(Store, start, end) if store.into != "attribute")
+        return Answer(seen | any_of(store.guard for store in stores if store.holder in parts), (*limits,))
 
     def loses_a_member(self) -> bool:
         """Whether one member of a pair such as `(h, c)` is stuck on all paths."""
@@ -266,11 +272,15 @@ class StuckState:
                 yield store
 
     def is_detached_in_each_pass(self) -> bool:
-        """Whether the loop cuts the state from its graph, which only a state that is carried over has."""
+        """Whether the loop cuts the state from its graph, which only a state that is carried over has.
+
+        A weight or an encoding has one too, so `fixed = features.detach()` is no sign, where `h = h.detach()` is.
+        """
         if any(self._origins(value) == self.parts for value in self._cut_with_no_store()):
             return True
         stores = (store for store in self._stored_again() if self._origins(store.previous) == self.parts)
-        return any(is_detached(obj) for store in stores for obj in candidates(store.contents))
+        cuts = (store for store in stores if any(map(is_detached, candidates(store.contents))))
+        return any(self.is_a_first_state() or self.is_marked_as_a_state() or _reads_its_target(cut) for cut in cuts)
 
     def _cut_with_no_store(self) -> Iterator[Value]:
         """The loop's variables that get `detach_()`, or that would be detached if they were not `None`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from torchlint._engine.events import Call, Event, Gap, Iterate, Pass, Store, passes
+from torchlint._engine.events import Call, Computation, Event, Gap, Iterate, Pass, Store, passes
 from torchlint._engine.guards import ALWAYS, Guard
 from torchlint._engine.losses import LossKind
 from torchlint._engine.values import Count, Dict, Obj, candidates, constant, objects
@@ -18,6 +18,13 @@ from torchlint._models.tables import DISTRIBUTED_SAMPLER
 
 if TYPE_CHECKING:
     from torchlint._facts.trace import Trace
+
+
+#: Code that starts or joins several processes has one of these.
+SEVERAL_PROCESSES = frozenset(
+    "init_process_group DistributedDataParallel FullyShardedDataParallel fully_shard distributed Accelerator Fabric "
+    "deepspeed".split()
+)
 
 
 class Reread(NamedTuple):
@@ -40,8 +47,20 @@ class Samplers:
             for when, loader in objects(read.iterable, read.guard):
                 for path, sampler in _samplers_of(loader, when):
                     epochs = next((current for current in repeats if current.loop.time > sampler.time), None)
-                    if epochs is not None and _shuffles(sampler):
+                    if epochs is not None and _shuffles(sampler) and not self._is_for_other_scripts(sampler):
                         yield Reread(sampler, loader, read, epochs, path)
+
+    def _is_for_other_scripts(self, sampler: Obj) -> bool:
+        """Whether a helper builds it only under a condition, for a script that shows no sign of several processes.
+
+        Unless it is told their number, it raises without a process group.
+        """
+        trace, frame = self._trace, sampler.frame
+        is_optional = frame.call is not None and frame.scope is not None and sampler.birth is not frame.scope.birth
+        if trace.kind != "script" or not is_optional or option(sampler, 1, "num_replicas") is not None:
+            return False
+        script = [*frame.stack()][-1].module
+        return not script.mentions(SEVERAL_PROCESSES) and not any(map(_starts_processes, trace.of(Computation)))
 
     def is_told_the_epoch(self, reread: Reread) -> Answer:
         """Whether its epoch ever changes: by `set_epoch` in a loop, by a write, by a framework, or out of sight."""
@@ -87,6 +106,11 @@ class Samplers:
         """Whether it is read with gradients on, in code that shows neither a backward pass nor an `eval()`."""
         evaluates = any(not switch.training for switch in self._trace.of(SetMode))
         return not self._trace.of(Backward) and not evaluates and grad_enabled(reread.read).meets(reread.path)
+
+
+def _starts_processes(event: Computation) -> bool:
+    is_refused = isinstance(event, Call) and event.skipped is not None and event.may_mention(SEVERAL_PROCESSES)
+    return is_refused or not SEVERAL_PROCESSES.isdisjoint(event.name.split("."))
 
 
 def _may_be_an_epoch(current: Pass) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from torchlint._engine.events import Call, Computation, Event, Operation, Read
 from torchlint._engine.values import REPRESENTATIVE, Obj, Seq, Value, candidates, constant
 from torchlint._facts.graph import Use, function_of, weights_used
-from torchlint._facts.places import target_torch
+from torchlint._facts.releases import running_torch
 from torchlint._models import tables
 from torchlint._models.events import Forward, Rebind, Step, Write
 from torchlint._models.modules import layer_of, option
@@ -97,10 +97,11 @@ def _operation_saves(trace: Trace, use: Use) -> bool:
     return len(operands) - len(others) > 1 or trace.training.needs_gradient(others, use)
 
 
-def escapes_the_version_check(write: Event, tensor: Obj | None = None) -> bool:
+def escapes_the_version_check(trace: Trace, write: Event, tensor: Obj | None = None) -> bool:
     """Whether backward takes the new values without an error, as it does after a write through `.data`."""
     if isinstance(write, Step):
-        return target_torch(write).steps_through_data or constant(option(write.optimizer, None, "fused")) is True
+        is_fused = constant(option(write.optimizer, None, "fused")) is True
+        return is_fused or running_torch(trace, write).steps_through_data
     target = write.target if isinstance(write, Write) else tensor
     return target is None or any(view.operation in tables.UNTRACKED for view in views(target))
 

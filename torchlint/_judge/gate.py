@@ -17,7 +17,7 @@ from torchlint._engine.losses import FROM_LIMITS, InformationLoss, LossKind
 from torchlint._engine.paths import has_path
 from torchlint._engine.values import Obj
 from torchlint._facts.answers import Answer
-from torchlint._facts.conditions import tested
+from torchlint._facts.conditions import tested, where_all_happen
 from torchlint._facts.fixed_flags import as_the_flags_allow
 from torchlint._facts.losses import subjects_of
 from torchlint._facts.places import text
@@ -90,9 +90,11 @@ def weigh(trace: Trace, report: Report) -> Verdict | Withdrawal:
             return Withdrawal("what it claims never happens does happen")
         if doubt := next((doubt for doubt in answer.doubts if doubt.guard.meets(witness.path)), None):
             return Withdrawal("what it claims never happens may happen out of sight", doubt.loss)
-    files = dict.fromkeys(frame.module for note in (report.cause, *report.story) for frame in note.at.frame.stack())
+    places = [note.at for note in (report.cause, *report.story)]
+    files = dict.fromkeys(frame.module for place in places for frame in place.frame.stack())
+    path = where_all_happen(witness.path, [place for place in places if isinstance(place, Event)])
     # Last, since the search may use up the rule's work.
-    if not _holds_when_spelled_out(as_the_flags_allow(witness.path, files)):
+    if not _holds_when_spelled_out(as_the_flags_allow(path, files)):
         return _NO_PATH
     assumptions = [*witness.assumptions, *filter(None, [trace.assumption])]
     if (loss := next(_limits_reached(trace, witness), None)) is not None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from torchlint._engine.events import Enter
+from torchlint._engine.events import Enter, Store
 from torchlint._engine.guards import ALWAYS, NEVER, Guard
 from torchlint._engine.machine import Machine
-from torchlint._engine.values import Obj, Value
+from torchlint._engine.values import TRUE, Obj, Value
 from torchlint._models.events import SetMode
 from torchlint._models.tables import MODULE
 from torchlint._syntax import ir
@@ -16,6 +16,7 @@ from torchlint._syntax import ir
 #: The question whether a model was in train mode before any switch in sight.
 STARTS_TRAINING = "starts in train mode"
 SWITCHES = ("mode switches",)
+PRESET = ("preset mode",)
 VALIDATION = "validation"
 MAX_NESTING = 12
 
@@ -42,11 +43,19 @@ class TrainingFlags:
         m.put(module.attrs, SWITCHES, before)
         m.contexts = tuple(context for context in m.contexts if context is not entered)
 
+    def preset(self, module: Obj, flag: Value, node: ir.Node) -> None:
+        """A constructor's `self.training = flag`, which lasts only until the next `train()` or `eval()`."""
+        m = self.m
+        m.statements.record(Store("attribute", module, "training", flag, m.flatten([flag], node)), node)
+        m.put(module.attrs, PRESET, m.overlay(module.attrs.get(PRESET, TRUE), flag, module.birth, node))
+
     def read(self, module: Obj, node: ir.Node) -> Value:
         lineage = [module]
         while len(lineage) < MAX_NESTING and (parent := _parent(lineage[-1])) is not None and parent not in lineage:
             lineage.append(parent)
         training = self.m.conditions.unknown(STARTS_TRAINING, lineage[-1])
+        if PRESET in module.attrs:
+            training &= self.m.conditions.truth(module.attrs[PRESET])
         found = (member.attrs.get(SWITCHES) for member in lineage)
         switches = [event for kept in found if isinstance(kept, _Switches) for event in kept.events]
         for switch in sorted(switches, key=lambda event: event.time):

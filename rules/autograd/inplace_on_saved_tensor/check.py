@@ -157,7 +157,7 @@ def _trained_uses(trace: Trace, saver: Computation, saved: Saved, guard: Guard) 
 
 
 def _report(trace: Trace, use: Use, saver: Computation, tensor: Obj, write: Event, target: Obj, end: Read) -> Report:
-    is_silent, frozen = escapes_the_version_check(write, target), is_frozen(trace, use)
+    is_silent, frozen = escapes_the_version_check(trace, write, target), is_frozen(trace, use)
     effect = "the gradients are silently wrong" if is_silent else "the backward pass raises"
     what = "result" if tensor is saver.result else "input"
     cause, last = Note(write, "overwrites it in place", "write"), Note(end, "needs the old values", "backward")

@@ -165,7 +165,7 @@ def _is_harmless(trace: Trace, use: Use, change: Change) -> bool:
 
 
 def _report(trace: Trace, use: Use, change: Change, end: Read) -> Report | None:
-    write, is_silent = change.event, escapes_the_version_check(change.event)
+    write, is_silent = change.event, escapes_the_version_check(trace, change.event)
     path = (change.guard & use.guard) - trace.graph.freed(use.event, end)  # entering a freed graph is TL205
     if not path:
         return None

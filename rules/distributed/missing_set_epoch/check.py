@@ -48,7 +48,8 @@ class MissingSetEpoch(BuiltInRule):
     ## Limits
     The sampler's construction must be in sight. It is silent where the loader goes to accelerate, Fabric, Lightning
     or other code out of sight, and for a loader whose batches train nothing, since their order does not matter.
-    A loop over a dict is not taken for the epochs.
+    A loop over a dict is not taken for the epochs. A sampler that a helper builds only under a condition is left alone
+    in a script with no sign of several processes.
 
     ## Preview
     - A method that reads the loader once, where its unseen caller could set the epoch.

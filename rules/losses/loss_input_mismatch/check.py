@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchlint.api import Computation, Forward, Guard, Note, Report, Trace, callee, constant, site, text
-from torchlint.provisional import endings, function_of, is_chosen_with_the_model
+from torchlint.provisional import endings, function_of, is_chosen_with_the_model, is_paired_by_two_settings
 
 from ...base import BuiltInRule
 
@@ -53,7 +53,8 @@ class LossInputMismatch(BuiltInRule):
             found = [] if _picks_entries(loss) else endings(trace, loss)
             wrong = [(when, last, got) for when, last in found if last and (got := _wrong_input(trace, loss, last))]
             for when, last, got in wrong:
-                if len(wrong) == len(found) or is_chosen_with_the_model(last, loss):
+                is_the_only_way = len(wrong) == len(found) and not is_paired_by_two_settings(last, loss)
+                if is_the_only_way or is_chosen_with_the_model(last, loss):
                     yield _report(loss, last, got, when)
 
 

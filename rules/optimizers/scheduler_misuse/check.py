@@ -2,7 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.api import BuildScheduler, Note, Report, SchedulerStep, Step, Trace, callee, target_torch, text
+from torchlint.api import BuildScheduler, Note, Report, SchedulerStep, Step, Trace, callee, text
+from torchlint.provisional import running_torch
 
 from ...base import BuiltInRule
 
@@ -82,7 +83,7 @@ class SchedulerMisuse(BuiltInRule):
 
 def _stepped_first(trace: Trace, build: BuildScheduler, step: SchedulerStep, update: Step) -> Iterator[Report]:
     schedules = trace.schedules
-    if target_torch(step).steps_scheduler_first:
+    if running_torch(trace, step).steps_scheduler_first:
         return
     if step.has_argument or step.by or step.scheduler.cls is not None or not schedules.leads_its_loop(step, update):
         return

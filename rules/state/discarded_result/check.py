@@ -163,6 +163,8 @@ def _dropped(trace: Trace, discard: Discard, result: Obj) -> _Dropped | None:
         return None  # `x.scatter_(...).float()` is there for the write
     if isinstance(origin, Forward):
         return _Dropped(tensor, name) if name in tables.ELEMENTWISE and is_inside_forward(origin) else None
+    if name in MOVES and not _is_a_method_call(origin):
+        return None  # Python's own `float` or `type`
     if name in FUNCTIONS:
         if name != "relu" and _is_a_method_call(origin):
             return None  # tensors have no such method, so this is another library's
