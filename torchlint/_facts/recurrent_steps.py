@@ -162,6 +162,8 @@ def origins(trace: Trace, state: Value | None, guard: Guard = ALWAYS) -> set[Obj
 
 def _is_a_member(part: Obj, is_repacked: bool) -> bool:
     """Whether it is `state[0]`, or the `h` of `tuple(h.detach() for h in state)`."""
+    if isinstance(part.owner, Seq) and part.owner.open:
+        return False  # it is a member that the list has lost, and none of those that it lists in the end
     return isinstance(constant(part.key), int) or (is_repacked and part.name is None and part.key is None)
 
 
