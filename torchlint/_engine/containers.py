@@ -390,8 +390,8 @@ class Containers:
             end = len(members) - (count - 1 - star)
             return [*members[:star], self.sequence("list", members[star:end], node), *members[end:]]
         is_a_misfit = members is not None and isinstance(value, Seq) and value.kind == "tuple"
-        if is_a_misfit and m.guard is not ALWAYS and not m.guard.selective:
-            m.raised.append(m.guard)  # as with `assert`, a failure on all paths is ignored
+        if is_a_misfit and not m.guard.selective and any(u.question == "isinstance" for u in m.guard.unknowns()):
+            m.raised.append(m.guard)  # this code is for another class. Any other failure would hide the bugs behind it.
         positions = [i if star is None or i < star else i - count for i in range(count)]
         if isinstance(value, Seq):
             value = _mirrored(value, m.guard) or m.blur(LossKind.UNKNOWN_MEMBER, "unpack", [value], node)

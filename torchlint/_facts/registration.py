@@ -8,12 +8,14 @@ from torchlint._engine.events import Call, Event, Store
 from torchlint._engine.guards import ALWAYS
 from torchlint._engine.values import REPRESENTATIVE, Obj, candidates
 from torchlint._facts.answers import Answer, Doubt
+from torchlint._facts.containment import extent
 from torchlint._facts.feeds import ingredients
 from torchlint._facts.layers import layers_in
 from torchlint._facts.module_calls import MethodCall
 from torchlint._facts.places import call_chain
 from torchlint._facts.reads import by_the_project
 from torchlint._models.events import Forward, Freeze, Rebind, Write
+from torchlint._models.tensors import HANDLES, View
 from torchlint._project.summaries import effects_of
 from torchlint._syntax import ir
 from torchlint._syntax.walk import walk
@@ -36,6 +38,8 @@ def are_registered(trace: Trace, store: Store, container: Obj, layers: list[Obj]
     if any(map(_is_held, layers)) or any(map(trace.training.is_optimized, (*layers, *looked_up))):
         return Answer(ALWAYS)
     if _has_a_collecting_method(store) or _is_deleted(store) or _is_handed_to_a_module(trace, store, container):
+        return Answer(ALWAYS)
+    if _are_parameters_handed_on(trace, layers):
         return Answer(ALWAYS)
     if trace.kind == "method" and _is_collected_from_outside(store):
         return Answer(ALWAYS)  # the run of that code shows whether it takes the parameters
@@ -70,6 +74,17 @@ def _is_handed_to_a_module(trace: Trace, store: Store, container: Obj) -> bool:
     built = candidates(each.value for each in later)
     wrappers = (obj for obj in built if (obj.kind or "").rpartition(".")[2] in REGISTERING)
     return container in ingredients(wrappers)
+
+
+def _are_parameters_handed_on(trace: Trace, layers: list[Obj]) -> bool:
+    """Whether their `parameters()` go to code out of sight, such as another library's optimizer, or onto an object."""
+    since, own = min(layer.time for layer in layers), {*layers}
+    given = [call.operands for call in trace.between(Call, since) if call.skipped is None]
+    given += [store.contents for store in trace.between(Store, since) if store.into == "attribute"]
+    listed = (
+        obj for values in given for obj in candidates(values) if isinstance(obj, View) and obj.operation in HANDLES
+    )
+    return any(extent(obj) in own for obj in listed)
 
 
 def _has_a_collecting_method(store: Store) -> bool:

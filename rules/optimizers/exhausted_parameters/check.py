@@ -45,7 +45,8 @@ class ExhaustedParameters(BuiltInRule):
 
     ## Limits
     A first use that may stop early (`break`, `next`, `islice`, a later column of `zip`) does not count, and neither
-    does a call into code out of sight, unless it builds an optimizer.
+    does a call into code out of sight, unless it builds an optimizer. Nor does a use in a `try` count against its
+    fallback, since it may have failed first.
     """
 
     code = "TL307"

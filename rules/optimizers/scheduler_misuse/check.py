@@ -51,7 +51,8 @@ class SchedulerMisuse(BuiltInRule):
     - A schedule that keeps the rate as it is, such as `ConstantLR` with a factor of 1.
     - Stepped first: a step that is given the epoch, a resumed schedule, a scheduler class of the project's own, and a
       step for each batch of many epochs, where a shift by one is of no account. Before torch 1.1 that order was the
-      right one, so it is not reported for such a [target](../settings.md#the-version-of-torch).
+      right one, so it is not reported for such a [target](../settings.md#the-version-of-torch), which `loss.data[0]`
+      can show too.
     - Never stepped: one that is handed to other code, or kept on an object whose other methods may step it; one that
       is replaced; one that a Lightning base class offers; a rate that is set by hand.
     - Rebuilt: `ExponentialLR` and `StepLR(1)`, which go on from the current rate; one that is given something that

@@ -59,8 +59,9 @@ class UnregisteredModule(BuiltInRule):
     ```
 
     ## Limits
-    It is silent where the class collects the parameters itself, as in a `get_params` method, where an optimizer is
-    given them, and where the method that sets the attribute deletes it again. These are taken to be hidden on purpose:
+    It is silent where the class collects the parameters itself, as in a `get_params` method, where an optimizer or
+    code out of sight is given them, and where the method that sets the attribute deletes it again. These are taken to
+    be hidden on purpose:
 
     - a teacher: a layer that is frozen or that the constructor puts in eval mode, or a model from elsewhere that gets
       no gradients;
