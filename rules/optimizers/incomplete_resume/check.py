@@ -122,7 +122,6 @@ class IncompleteResume(BuiltInRule):
 
     code = "TL311"
     name = "incomplete-resume"
-    preview = True
     probe = ".probe:IncompleteResumeProbe"
     needs = (Step,)
 

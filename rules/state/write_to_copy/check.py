@@ -44,7 +44,6 @@ class WriteToCopy(BuiltInRule):
     code = "TL509"
     name = "write-to-copy"
     probe = ".probe:WriteToCopyProbe"
-    preview = True
     scope = "torch"
     needs = (Store | Write,)
 
