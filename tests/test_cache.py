@@ -47,7 +47,7 @@ def test_a_warm_run_imports_neither_libcst_nor_the_rules(project):
     project.check()
     done = run(".", sys.executable, "-X", "importtime", "-m", "torchlint", "check", "--output-format=concise")
     assert done.stdout.startswith(IN_THE_FILE)
-    assert "libcst" not in done.stderr and "torchlint_rules" not in done.stderr
+    assert [slow for slow in ("libcst", "torchlint_rules", "importlib.metadata") if slow in done.stderr] == []
 
 
 def test_editing_a_helper_refreshes_its_importers_alone(project, analysed):
@@ -128,6 +128,13 @@ def test_a_pack_that_is_installed_or_edited_counts(project, tmp_path_factory):
         assert word in project.check(env=install_pack(site, PACK.replace("` steps", f"` {word}"))).stdout
 
 
+def test_a_pack_in_an_archive_counts(project, tmp_path_factory):
+    project.write({"main.py": CLEAN})
+    assert project.findings() == []
+    install_pack(site := tmp_path_factory.mktemp("site"))
+    assert "ACME101" in project.check(env={"PYTHONPATH": shutil.make_archive(site, "zip", site)}).stdout
+
+
 def test_a_crash_is_not_kept(project):
     project.write({"main.py": BUGGY})
     project.add_rule(PACK.replace("for step in trace.of(Step)", "for step in 1 / 0"))
@@ -159,7 +166,7 @@ def test_a_damaged_cache_is_ignored_and_mended(project, analysed, damage):
     assert (project.findings(), analysed(), Path("ran").exists()) == ([IN_THE_FILE], [], False)
 
 
-@pytest.mark.parametrize("body", ["7", "[[], []]", '[[[1]], {"main.py": [[0], 1]}]', "[" * 100_000])
+@pytest.mark.parametrize("body", ["7", "[[], []]", '[[1], [0, 0, 0, 0], {"main.py": [[0], 1]}]', "[" * 100_000])
 def test_a_record_of_another_shape_is_ignored(project, monkeypatch, body):
     project.write({"main.py": BUGGY})
     monkeypatch.setattr(Folder, "_checksum", lambda *_: b"good")

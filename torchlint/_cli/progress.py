@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -24,6 +23,8 @@ def progress_bar() -> Iterator[Progress | None]:
     def draw(finished: int, total: int) -> None:
         nonlocal due, drawn
         if time.monotonic() >= due:
+            import shutil
+
             bar = ("#" * (BAR_WIDTH * finished // total)).ljust(BAR_WIDTH, "-")
             drawn = f"Checking {finished}/{total} files [{bar}]"[: shutil.get_terminal_size().columns - 1]
             due = time.monotonic() + SECONDS_PER_FRAME

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import shutil
 import sys
 from typing import Any
 
@@ -60,6 +59,8 @@ def verify(command: tuple[str, ...], **flags: Any) -> None:
     write only to a scratch copy and stay off the network, but this is no security sandbox: verify only code that you
     would run yourself. Exits with 0 only if every finding is refuted.
     """
+    import shutil
+
     from torchlint._verify.verifier import is_cleared, tally, verify_findings
 
     _devices(flags["device"])

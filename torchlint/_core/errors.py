@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Sequence
 
 from torchlint._core.finding import Finding
@@ -21,5 +20,7 @@ class InternalError(Exception):
 
 
 def nearest(wanted: str, valid: Iterable[str], otherwise: str) -> str:
+    import difflib
+
     near = difflib.get_close_matches(wanted, list(valid), n=1)
     return f"did you mean `{near[0]}`?" if near else otherwise

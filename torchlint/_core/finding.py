@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from torchlint._core.claim import Claim, Verification
+if TYPE_CHECKING:
+    from torchlint._core.claim import Claim, Verification
 
 #: How sure a finding is.
 Confidence = Literal["certain", "likely"]

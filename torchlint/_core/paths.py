@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import shutil
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +23,11 @@ def real(path: Path) -> Path:
 def is_file(path: str | Path) -> bool:
     """Unlike `Path.is_file`, it does not raise where permission is lacking."""
     return os.path.isfile(path)  # noqa: PTH113
+
+
+def is_listed_file(entry: os.DirEntry[str]) -> bool:
+    """As `is_file`. Only for a link does it have to ask the disk."""
+    return is_file(entry.path) if entry.is_symlink() else entry.is_file()
 
 
 def is_folder(path: Path) -> bool:
@@ -54,6 +57,9 @@ def check_writable(path: Path) -> None:
 
 def write_atomically(path: Path, data: bytes) -> None:
     """A link stays a link, and the file keeps its mode and, where that is allowed, its owner."""
+    import shutil
+    import tempfile
+
     target = real(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     # A file made in a folder of its own gets the usual mode, which one from `mkstemp` would not.

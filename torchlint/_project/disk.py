@@ -10,6 +10,7 @@ import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import filterfalse
 from pathlib import Path
 
 from torchlint._core.paths import is_file
@@ -69,7 +70,7 @@ class Disk:
     def may_read(self, path: Path) -> None:
         self.asked.add((CONTENT, str(path), ""))
 
-    def read(self, path: Path) -> bytes | Unreadable:
+    def read(self, path: str | Path) -> bytes | Unreadable:
         """Call it once for each file."""
         try:
             data = read_bytes(path, size_limit(path))
@@ -86,7 +87,8 @@ class Disk:
 
     def still_holds(self, observed: Observed) -> bool:
         """Whether each question gets the same answer now. Most have been asked for another file."""
-        return observed.items() <= self._answers.items() or all(self.answer(q) == a for q, a in observed.items())
+        unconfirmed = filterfalse(self._answers.items().__contains__, observed.items())
+        return all(self.answer(question) == answer for question, answer in unconfirmed)
 
     def _ask(self, question: Question) -> str:
         self.asked.add(question)
@@ -107,7 +109,7 @@ class Disk:
             return ""  # reading a pipe would never end
         if kind == IS_FILE:
             return "yes"
-        self.read(Path(path))
+        self.read(path)
         return self._answers.get(question, "")
 
     def _listing(self, folder: str) -> frozenset[str]:

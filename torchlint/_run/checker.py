@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import groupby
+from os.path import dirname
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -157,12 +159,13 @@ class Checker:
 
     def _groups(self, files: Iterable[Path]) -> list[_Group]:
         groups: dict[tuple[Settings, Pins], _Group] = {}
-        for path in files:
+        for _, neighbours in groupby(files, key=dirname):
+            path, *others = neighbours
             settings, _ = key = self.resolver.for_file(path), self.resolver.torch_pins(path)
             if key not in groups:
                 codes = [rule.code for rule in settings.rules]
                 groups[key] = _Group(settings, Request((*codes,), (*settings.local_rules,), self.options_for(path)))
-            groups[key].paths.append(path)
+            groups[key].paths += (path, *others)
         return [*groups.values()]
 
     def _analyse(self, groups: list[_Group], contents: Contents, progress: Progress | None) -> None:

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from torchlint._core.paths import absolute, is_file, is_folder, real
+from torchlint._core.paths import absolute, is_file, is_folder, is_listed_file, real
 from torchlint._run.git import WorkTree, is_repository, repository_around
 from torchlint._run.settings.settings import Resolver, Settings
 
@@ -32,7 +32,9 @@ class _Place(NamedTuple):
     needs_tracking: bool = False
 
     def child(self, name: str) -> _Place:
-        return self._replace(path=self.path / name, real=self.real / name)
+        path = self.path / name
+        real_path = path if self.real is self.path else self.real / name
+        return _Place(path, real_path, self.tree, self.entrance, self.needs_tracking)
 
     @property
     def is_tracked(self) -> bool:
@@ -90,8 +92,8 @@ class Search:
             folder = pending.pop()
             try:
                 with os.scandir(folder.path) as listing:
-                    listed = [*listing]
-                entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in listed}
+                    listed = {entry.name: entry for entry in listing}
+                entries = {name: entry.is_dir(follow_symlinks=False) for name, entry in listed.items()}
             except OSError:
                 yield folder.path  # it is reported as unreadable
                 continue
@@ -101,7 +103,7 @@ class Search:
             )
             if starts_tree:
                 folder = self._in_tree(folder, folder.real)._replace(needs_tracking=False)
-            for link in (folder.child(entry.name) for entry in listed if entry.is_symlink()):
+            for link in (folder.child(name) for name, entry in listed.items() if entry.is_symlink()):
                 has_source = not real(link.path).is_relative_to(real(top)) and any(link.path.glob("*.py"))
                 if has_source and self._admit(link, settings, True) and not self._is_ignored(link, settings):
                     self.links_to_source.append(link.path)
@@ -113,12 +115,13 @@ class Search:
                     continue
                 if is_subfolder:
                     pending.append(place)
-                elif is_file(place.path) or not os.path.exists(place.path):  # noqa: PTH110
+                elif is_listed_file(listed[name]) or not os.path.exists(place.path):  # noqa: PTH110
                     yield place.path  # a broken link is reported, a pipe is not
 
     def _start(self, top: Path) -> _Place:
         """The patterns above it apply from the top of the repository, or without one from the top of the project."""
-        place, project = _Place(top, real(top)), real(self._resolver.for_folder(top).root)
+        place = _Place(top, top if real(top) == top else real(top))
+        project = real(self._resolver.for_folder(top).root)
         in_project = (folder for folder in reversed(place.real.parents) if folder.is_relative_to(project))
         root = self._repository_around(place.real) or next((f for f in in_project if is_file(f / ".gitignore")), None)
         return place if root is None or root == place.real else self._in_tree(place, root)

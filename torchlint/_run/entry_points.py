@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -28,7 +28,7 @@ class EntryPoints:
         """`contents` stands in for what is on the disk."""
         self._resolver, self._contents = resolver, contents or {}
         self._projects: dict[Path, Importers] = {}
-        self._top = cache(_top_of_project)
+        self._top = cache(partial(_top_of_project, is_marked=cache(_is_marked)))
 
     def of(self, files: Iterable[Path], searched: Sequence[Path] = ()) -> list[Path]:
         """Those of the files that train. `searched` are folders of which all files are checked anyway."""
@@ -74,13 +74,17 @@ class EntryPoints:
             return b""
 
 
-def _top_of_project(folder: Path) -> Path:
+def _is_marked(folder: Path, marks: tuple[str, ...]) -> bool:
+    return any(os.path.lexists(f"{folder}{os.sep}{mark}") for mark in marks)
+
+
+def _top_of_project(folder: Path, is_marked: Callable[[Path, tuple[str, ...]], bool]) -> Path:
     """The repository, or else the nearest packaged folder, or else the folder that holds the file's package."""
     too_wide = (Path.home(), Path(folder.anchor))
     above = [each for each in (folder, *folder.parents) if each not in too_wide]
     for marks in (_TOP_MARKS, _PACKAGING):
         for each in above:
-            if any(os.path.lexists(f"{each}{os.sep}{mark}") for mark in marks):
+            if is_marked(each, marks):
                 return each
     holder = next((each for each in above if not is_file(each / "__init__.py")), folder)
     return holder.parent if holder.name == "src" else holder

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
-import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -96,6 +93,8 @@ class WorkTree:
         That also serves a checkout that another user owns, as in a container. git would not search for that one,
         for fear of the programs that are turned off here.
         """
+        import subprocess
+
         if (program := self._program()) is None:
             self.failure = "git is not installed"
             return []
@@ -120,6 +119,8 @@ class WorkTree:
 
     def _program(self) -> Path | None:
         """The installed git. `PATH` may lead into the checked folder, and a `git` there is not it."""
+        import shutil
+
         checked = [folder for folder in (self.root, Path.cwd()) if folder.name]  # the top folder holds every program
         for folder in filter(Path.is_absolute, map(Path, os.get_exec_path())):
             found = shutil.which(str(folder / ("git.exe" if os.name == "nt" else "git")))
@@ -133,6 +134,8 @@ class WorkTree:
         if self.is_repository:
             yield self.root / ".git"
             return
+        import tempfile
+
         with tempfile.TemporaryDirectory(prefix="torchlint-") as folder:
             Path(folder, "objects").mkdir()
             Path(folder, "refs").mkdir()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tokenize
 from pathlib import Path
@@ -16,6 +17,7 @@ MAX_BYTES = 10 * MEGABYTE
 MAX_NOTEBOOK_BYTES = 200 * MEGABYTE  # mostly outputs
 #: For a larger one, each read would map and unmap memory.
 _CHUNK_BYTES = 65_536
+_FOR_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Decoded(NamedTuple):
@@ -30,17 +32,20 @@ def is_notebook(path: Path, text: str = "") -> bool:
     return path.suffix.lower() == ".ipynb" or (_NOTEBOOK_START.match(text) is not None and '"cell_type"' in text)
 
 
-def size_limit(path: Path) -> int:
-    return MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_BYTES
+def size_limit(path: str | Path) -> int:
+    return MAX_NOTEBOOK_BYTES if str(path).lower().endswith(".ipynb") else MAX_BYTES
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
+def read_bytes(path: str | Path, limit: int) -> bytes:
     """Stops once it is past the limit, since a device may have no end."""
     data = bytearray()
     try:
-        with path.open("rb", buffering=0) as file:
-            while len(data) <= limit and (chunk := file.read(_CHUNK_BYTES)):
+        file = os.open(path, _FOR_READING)  # a warm run reads thousands, and a file object would double the time
+        try:
+            while len(data) <= limit and (chunk := os.read(file, _CHUNK_BYTES)):
                 data += chunk
+        finally:
+            os.close(file)
     except OSError as error:
         raise Unreadable(f"cannot read the file: {error.strerror or error}") from error
     return bytes(data)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from torchlint._core.claim import Verification
 from torchlint._core.finding import Finding, Label
 from torchlint._core.plain import headline, place, printable
+
+if TYPE_CHECKING:
+    from torchlint._core.claim import Verification
 
 TAB_WIDTH = 4
 VERDICT_COLOURS = {"confirmed": "red", "conditional": "yellow", "refuted": "green"}

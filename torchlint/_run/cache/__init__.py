@@ -14,10 +14,18 @@ from typing import TYPE_CHECKING, Any
 
 from torchlint._core.paths import is_file
 from torchlint._core.rule import Rule
-from torchlint._project.disk import Disk, Observed, Question
+from torchlint._project.disk import Disk, Observed
 from torchlint._run.cache.build import own_fingerprint, rules_fingerprint
 from torchlint._run.cache.folder import MALFORMED, Folder
-from torchlint._run.cache.records import decode_result, decode_rules, encode_result, encode_rules
+from torchlint._run.cache.records import (
+    Records,
+    decode_records,
+    decode_result,
+    decode_rules,
+    encode_records,
+    encode_result,
+    encode_rules,
+)
 from torchlint._run.request import Request, Result
 
 if TYPE_CHECKING:
@@ -28,9 +36,6 @@ FOLDER_VARIABLE = "TORCHLINT_CACHE_DIR"
 #: Up to this many results get an entry each. flake8's processes bring a file and its entry points at a time, and would
 #: write a folder's entry again for each, and over one another's.
 FEW_RESULTS = 4
-
-#: For the name of each file, what its analysis observed, and its result as JSON.
-Records = dict[str, tuple[Observed, Any]]
 
 
 def _by_folder(paths: Iterable[Path]) -> dict[Path, list[Path]]:
@@ -105,19 +110,11 @@ class Cache:
 
     def _read(self, request: Request, place: Path) -> Records:
         with suppress(*MALFORMED):
-            listed, files = self._folder.read(_key(request, place), self._build)
-            facts = [((str(kind), str(path), str(name)), answer) for (kind, path, name), answer in listed]
-            return {name: (dict(map(facts.__getitem__, numbers)), record) for name, (numbers, record) in files.items()}
+            return decode_records(self._folder.read(_key(request, place), self._build))
         return {}
 
     def _write(self, request: Request, place: Path, records: Records) -> None:
-        """Each question and its answer are written once."""
-        numbers: dict[tuple[Question, str], int] = {}
-        numbered = {
-            name: ([numbers.setdefault(fact, len(numbers)) for fact in observed.items()], record)
-            for name, (observed, record) in records.items()
-        }
-        self._folder.write(_key(request, place), self._build, [[*numbers], numbered])
+        self._folder.write(_key(request, place), self._build, encode_records(records))
 
 
 def _key(request: Request, place: Path) -> object:

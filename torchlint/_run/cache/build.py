@@ -6,15 +6,19 @@ A version number would miss an edit to a local rule or to an editable install, s
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 
-from torchlint._core.paths import is_file
+from torchlint._core.paths import is_file, is_listed_file
 from torchlint._project.disk import digest
-from torchlint._run.registry import installed_packs
+from torchlint._run.packs import installed_packs
+from torchlint._syntax.encoding import read_bytes
+from torchlint._syntax.problems import Unreadable
 
 
 def own_fingerprint() -> str:
@@ -24,34 +28,38 @@ def own_fingerprint() -> str:
 
 def rules_fingerprint(local_rules: Iterable[Path]) -> str:
     packs = installed_packs()
-    versions = [f"{pack.value} {pack.dist.version if pack.dist else ''}" for pack in packs]
-    return _fingerprint(versions, [*(place for pack in packs for place in _places(pack.module)), *local_rules])
+    versions = [f"{pack.target} {pack.version}" for pack in packs]
+    return _fingerprint(versions, [*(place for pack in packs for place in _places(pack.target)), *local_rules])
 
 
 def _fingerprint(versions: list[str], places: list[Path]) -> str:
     return digest(ascii([versions, *(source for place in places for source in _sources(place))]).encode())
 
 
-def _places(module: str) -> list[Path]:
+def _places(target: str) -> list[Path]:
     """The folders of a module's top-level package, or its one file."""
     with suppress(ImportError, ValueError):
-        if (spec := find_spec(module.partition(".")[0])) is not None:
+        if (spec := find_spec(re.split(r"\W", target)[0])) is not None:
             return [*map(Path, spec.submodule_search_locations or filter(None, [spec.origin]))]
     return []
 
 
 def _sources(place: Path) -> Iterator[tuple[str, str]]:
-    """The name and the digest of each. Every run reads hundreds, and `pathlib` would double the time."""
+    """The name and the digest of each. Every run reads hundreds, and `pathlib` or `os.walk` would double the time."""
     if is_file(place):
         yield place.name, _digest_of(str(place))
-    for folder, subfolders, names in os.walk(place):
-        subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
-        yield from ((name, _digest_of(folder + os.sep + name)) for name in sorted(names) if name.endswith(".py"))
+    pending = [str(place)]
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as listing:
+            for entry in sorted(listing, key=attrgetter("name")):
+                if entry.is_dir(follow_symlinks=False):
+                    pending += [entry.path] if entry.name != "__pycache__" else ()
+                elif entry.name.endswith(".py"):
+                    yield entry.name, _digest_of(entry.path) if is_listed_file(entry) else ""
 
 
 def _digest_of(file: str) -> str:
-    with suppress(OSError):
-        if is_file(file):
-            with open(file, "rb", buffering=0) as stream:  # noqa: PTH123
-                return digest(stream.read())
-    return ""
+    try:
+        return digest(read_bytes(file, sys.maxsize))
+    except Unreadable:
+        return ""

@@ -11,8 +11,31 @@ from torchlint._core.input_rules import InputRule
 from torchlint._core.outcome import Coverage, Effort
 from torchlint._core.rule import Rule
 from torchlint._judge.needs import Comment, Need, Suppressions
-from torchlint._project.disk import Observed
+from torchlint._project.disk import Observed, Question
 from torchlint._run.request import Request, Result
+
+#: For the name of each file, what its analysis observed, and its result as JSON.
+Records = dict[str, tuple[Observed, Any]]
+
+
+def encode_records(records: Records) -> object:
+    """Each question with its answer is written once, and so is each word of those."""
+    facts: dict[tuple[Question, str], int] = {}
+    files = {
+        name: ([facts.setdefault(fact, len(facts)) for fact in observed.items()], record)
+        for name, (observed, record) in records.items()
+    }
+    words: dict[str, int] = {}
+    spelled = [words.setdefault(word, len(words)) for question, answer in facts for word in (*question, answer)]
+    return [[*words], spelled, files]
+
+
+def decode_records(entry: Any) -> Records:
+    words, spelled, files = entry
+    parts = [*map([*map(str, words)].__getitem__, spelled)]
+    kinds, paths, names, answers = (parts[start::4] for start in range(4))
+    facts = [*zip(zip(kinds, paths, names, strict=True), answers, strict=True)]
+    return {name: (dict(map(facts.__getitem__, numbers)), record) for name, (numbers, record) in files.items()}
 
 
 def encode_rules(rules: Sequence[Rule]) -> object:

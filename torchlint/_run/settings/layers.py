@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +11,7 @@ from torchlint._core.errors import UsageError, nearest
 from torchlint._core.paths import absolute, is_file, lies_in, real
 from torchlint._core.plain import display_path
 from torchlint._core.torch_version import parse_version
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from torchlint._run.settings.toml import parse_toml
 
 OWN_FILE, SHARED_FILE = "torchlint.toml", "pyproject.toml"
 CONFIDENCES = ("likely", "certain")
@@ -115,7 +110,7 @@ def given_layers(config: list[str], here: Path) -> tuple[Layer | None, list[Laye
 
 def _parse(text: str, origin: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        return parse_toml(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{origin}: not valid TOML: {error}") from error
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import codecs
 import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,11 +15,7 @@ from typing import Any, NamedTuple
 
 from torchlint._core.paths import absolute, is_file, real
 from torchlint._core.torch_version import TorchVersion
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from torchlint._run.settings.toml import parse_toml
 
 MAX_BYTES = 1_000_000
 MAX_INCLUDED = 50
@@ -148,7 +143,7 @@ def _in_line(line: str, is_optional: bool = False) -> Iterator[Requirement]:
 
 def _in_pyproject(text: str) -> Iterator[Requirement]:
     try:
-        content = tomllib.loads(text) if "torch" in text.lower() else {}
+        content = parse_toml(text) if "torch" in text.lower() else {}
     except (ValueError, RecursionError):
         return
     project, poetry = _table(content, "project"), _table(content, "tool", "poetry")

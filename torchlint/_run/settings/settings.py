@@ -90,7 +90,8 @@ class Settings:
     def _excludes(self) -> list[Patterns]:
         layer = self._last("exclude")
         first = [Patterns(layer.values["exclude"], layer.base)] if layer else []
-        return [*first, *(Patterns(each.values.get("extend-exclude", ()), each.base) for each in self._layers)]
+        extending = (each for each in self._layers if "extend-exclude" in each.values)
+        return [*first, *(Patterns(each.values["extend-exclude"], each.base) for each in extending)]
 
     @cached_property
     def _default_excludes(self) -> Patterns:
@@ -256,14 +257,16 @@ class Resolver:
         return self.for_folder(path.parent)
 
     def torch_pins(self, path: Path) -> Pins:
-        """The setting, or else what the file's project asks for."""
+        """The setting, or else what the file's project asks for. All files of a folder have the same."""
         version = parse_version(self.for_file(path).get("torch-version", ""))
         return self._pin_finder.pins(path.parent) if version is None else pinned_to(version)
 
     def for_folder(self, folder: Path) -> Settings:
+        if not self._searches:
+            return self._fallback
         passed: list[Path] = []
         found = self._fallback
-        while self._searches and folder not in passed[-1:]:
+        while folder not in passed[-1:]:
             if folder in self._by_folder:
                 found = self._by_folder[folder]
                 break
