@@ -13,19 +13,10 @@ from drivers import BIN, BUGGY, CALLER, CLEAN, HELPER, PACK, environment, instal
 
 from torchlint._run.cache import FEW_RESULTS
 from torchlint._run.cache.folder import SEAL, Folder
-from torchlint._run.linter import Linter
 
 CACHE = Path(".torchlint_cache")
 SAFE_HELPER = HELPER.replace(".data", ".detach().clone()")
 AT_THE_CALL, IN_THE_FILE = "main.py:10:5: TL101", "main.py:10:20: TL101"
-
-
-@pytest.fixture
-def analysed(monkeypatch):
-    """Gives the names of the files that were analysed since it was last called."""
-    names, check = [], Linter.check
-    monkeypatch.setattr(Linter, "check", lambda self, path: (names.append(path.name), check(self, path))[1])
-    return lambda: sorted(names.pop() for _ in list(names))
 
 
 def entries():
@@ -222,7 +213,7 @@ def test_where_the_cache_goes(project):
 def test_a_cache_that_comes_with_a_checkout_hides_nothing(project, monkeypatch, tmp_path_factory, flags):
     project.write({"main.py": BUGGY, "cache.toml": 'cache-dir = ".torchlint_cache"'})
     with monkeypatch.context() as forger:
-        forger.setattr("torchlint._run.cache.encode_result", lambda _: [[], [0, 0], "whole", [[], [], []]])
+        forger.setattr("torchlint._run.cache.encode_result", lambda _: [[], [0, 0], "whole", [[], [], []], {}])
         project.check(*flags)
     assert project.findings(*flags) == []
     archive = shutil.make_archive(tmp_path_factory.mktemp("archive") / "cache", "tar", CACHE)

@@ -119,7 +119,7 @@ def test_star_imports_parse_only_the_files_that_may_have_the_name(tmp_path):
     (tmp_path / "main.py").write_text("from zoo import *\nprint(__name__)\nmake_7_().backward()\n")
     project = Project()
     Roots(Machine(project, project.begin(tmp_path / "main.py"), TorchLibrary), lambda run: None).run()
-    parsed = {module.path.name for module in project._modules.values() if "source" in vars(module)}
+    parsed = {module.path.name for module in project._modules.values() if module.is_parsed}
     assert parsed == {"main.py", "__init__.py", "model7.py"}
 
 
@@ -179,7 +179,8 @@ def test_main_is_a_root_only_if_the_script_knows_more(tmp_path, script, kinds):
 def test_a_variable_that_is_named_as_an_action_is_none(tmp_path, helper, acts):
     path = tmp_path / "main.py"
     module = Project(contents={path: f"def update(x):\n    x.step()\n{helper}\n"}).module(path)
-    acting = module.functions_using(TorchLibrary.actions, TorchLibrary.telling_variables)
+    words = TorchLibrary.actions, TorchLibrary.telling_variables
+    acting = [function for function in module.source.module.functions if module.is_using(function, *words)]
     assert {function.name for function in acting} == ({"update", "helper"} if acts else {"update"})
 
 
@@ -384,4 +385,4 @@ def test_words_are_not_searched_through_too_many_star_imports(tmp_path, monkeypa
     module = project.begin(tmp_path / "main.py")
     words = summaries.words_reached([(module, module.bindings["main"][0])], [], 10)
     assert "step" in words if parsed else words is None
-    assert sum("source" in vars(each) for each in project._modules.values()) == 1 + parsed
+    assert sum(each.is_parsed for each in project._modules.values()) == 1 + parsed

@@ -197,7 +197,7 @@ class Calls:
             # Its caller is the frame that plays it, and `node` is no place in another one.
             self._follow(function, arguments, node if self.m.frame is maker else at, consume)
 
-        return Generator(resume, function.node not in function.module.functions_mentioning(self.m.library.vocabulary))
+        return Generator(resume, not function.module.is_mentioning(function.node, self.m.library.vocabulary))
 
     def _only_reads(self, function: Function, arguments: Arguments, node: ir.Node) -> Value:
         """All that is left of an inert call: it reads its arguments, and those of their attributes that it names."""
@@ -240,11 +240,11 @@ class Calls:
         """Any hint will do for a model's method, since a layer that is left out puts its whole graph in doubt."""
         library, module = self.m.library, function.module
         words = library.actions if self.m.budget.depth is DEEP else library.landmarks
-        if function.node not in module.functions_mentioning(words):
+        if not module.is_mentioning(function.node, words):
             return False
         if function.owner is not None and library.is_model(function.owner.externals):
             return True
-        return function.node in module.functions_using(words, library.telling_variables)
+        return module.is_using(function.node, words, library.telling_variables)
 
     def _weighed_calls(self, function: Function, arguments: Arguments) -> int:
         m, definition, module = self.m, function.node, function.module
@@ -253,7 +253,7 @@ class Calls:
             is_of_interest = function.owner is not None and not function.owner.words.isdisjoint(m.library.landmarks)
             if is_super_call or is_of_interest or m.budget.depth is not GLANCE:
                 return 0
-        of_interest = definition in module.functions_mentioning(m.library.vocabulary)
+        of_interest = module.is_mentioning(definition, m.library.vocabulary)
         # A method gets a look of its own, with its object. A constructor's helper function would not know its object.
         is_worth_it = m.budget.depth is not GLANCE or (m.frame.name == "__init__" and function.owner is None)
         return definition.summary.calls // (INTEREST_DISCOUNT if of_interest and is_worth_it else 1)

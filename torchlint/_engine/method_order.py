@@ -16,7 +16,7 @@ def _effects(cls: Class, name: str) -> list[ir.Summary]:
     """A method's summary, and those of the functions beside its class that it may hand `self` to."""
     method, module = cls.methods[name], (cls.lookup(name) or cls).module
     if method not in module.effects:
-        helpers = (module.bindings[mentioned][-1] for mentioned in module.bindings.keys() & method.summary.names)
+        helpers = (module.binding(mentioned)[-1] for mentioned in module.bound_among(method.summary.names))
         module.effects[method] = [method.summary, *(h.summary for h in helpers if isinstance(h, ir.FunctionDef))]
     return module.effects[method]
 

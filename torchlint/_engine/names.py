@@ -85,7 +85,7 @@ class Names:
 
     def member(self, module: ProjectModule, name: str, node: ir.Node) -> Value:
         """`module.name`, or `from module import name`."""
-        if name not in module.bindings or (module, name) in self._searching:
+        if not module.binding(name) or (module, name) in self._searching:
             submodule = self.m.project.submodule(module, name)
             if submodule is not None:
                 return Namespace(submodule)
@@ -96,8 +96,8 @@ class Names:
             return None
         self._searching.add((module, name))
         try:
-            if name in module.bindings:
-                return self._from_statements(module, name, module.bindings[name])
+            if statements := module.binding(name):
+                return self._from_statements(module, name, statements)
             starred = self._exporter(module, name) if module.star_imports else None
             return None if starred is None else self.global_value(starred, name, starred.bindings[name][0])
         finally:
@@ -150,21 +150,21 @@ class Names:
         imports = [s for s in statements if isinstance(s, ir.Import)]
         definitions = [s for s in statements if isinstance(s, (ir.FunctionDef, ir.ClassDef))]
         # After `try: import x`, whatever else binds the name is a fallback.
-        if imports and not (definitions and definitions[-1] in module.source.module.body):
+        if imports and not (definitions and module.is_unconditional(definitions[-1])):
             return self.imported(imports[0], module)
         if definitions and isinstance(last := definitions[-1], ir.FunctionDef) and not last.decorators:
             return Function(last, module, None)
         with m.aside(Frame(module, None, hands_out_allowances=True)):
             if definitions:
                 return m.statements.definition(definitions[-1])
-            if name in module.source.module.rebound_globals:
+            if module.is_rebound(name):
                 return m.unknown(statements[0])
             return self._one_of_several_aliases(module, statements) or self.assigned(name, statements)
 
     def _one_of_several_aliases(self, module: ProjectModule, statements: list[ir.Stmt]) -> Value | None:
         """The choice that the arms of an `if` or a `try` make among a library's names, to suit its version."""
         aliases = [s.value for s in statements if isinstance(s, ir.Assign) and isinstance(s.targets[0], ir.Name)]
-        if len(statements) < 2 or len(aliases) < len(statements) or statements[-1] in module.source.module.body:
+        if len(statements) < 2 or len(aliases) < len(statements) or module.is_unconditional(statements[-1]):
             return None
         if not all(isinstance(alias, ir.Name | ir.Attribute) for alias in aliases):
             return None

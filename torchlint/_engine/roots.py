@@ -345,7 +345,7 @@ class Roots:
         if "?" in cls.externals or any(base.partition(".")[0] in library.packages for base in cls.externals):
             return True
         return any(
-            "*" in base.module.bindings or not base.module.functions_mentioning(library.cues).isdisjoint(base.node.body)
+            base.module.binding("*") or any(base.module.is_mentioning(each, library.cues) for each in base.node.body)
             for base in cls.mro
         )
 

@@ -45,5 +45,5 @@ def _is_modelled(m: Machine, annotation: ir.Expr, module: ProjectModule) -> bool
     """Following any other annotation may cost reading a file."""
     while isinstance(annotation, ir.Attribute):
         annotation = annotation.value
-    statements = module.bindings.get(annotation.name, []) if isinstance(annotation, ir.Name) else []
+    statements = module.binding(annotation.name) if isinstance(annotation, ir.Name) else []
     return any(isinstance(s, ir.Import) and s.module.partition(".")[0] in m.library.packages for s in statements)

@@ -63,7 +63,7 @@ def _written(trace: Trace, write: Event) -> ir.Expr | None:
     if not isinstance(node, ir.Call) or not is_dropped(trace, write):
         return None
     package = (dotted_name(Place(write.frame, node.function)) or "").partition(".")[0]
-    if any(isinstance(binding, ir.Import) for binding in write.frame.module.bindings.get(package, ())):
+    if any(isinstance(binding, ir.Import) for binding in write.frame.module.binding(package)):
         return dict(node.keywords).get("out") or next(iter(node.positional), None)
     return node.function.value if isinstance(node.function, ir.Attribute) else None
 

@@ -21,6 +21,8 @@ from torchlint._syntax.problems import Unreadable
 Question = tuple[str, str, str]
 CONTENT, HAS, IS_FILE, IS_FILLED, MODULES = "content", "has", "is file", "is filled", "modules"
 CONFIGS = "configs"
+#: These have no answer. They note how much of a module is used: all of it, or only some names, with spaces between.
+ALL_OF_IT, NAMES = "all of it", "names"
 YAML = (".yaml", ".yml")
 Observed = dict[Question, str]
 
@@ -48,7 +50,17 @@ class Disk:
 
     def observed(self, questions: set[Question]) -> Observed:
         """Leaves out the files that were found but never read."""
-        return {question: self._answers[question] for question in sorted(questions) if question in self._answers}
+        return {question: self._answers[question] for question in sorted(questions & self._answers.keys())}
+
+    def names_used(self, questions: set[Question]) -> dict[str, str]:
+        """For each file that was read but not used as a whole, the names that were looked up, with spaces between."""
+        used = {path: set[str]() for kind, path, _ in questions & self._answers.keys() if kind == CONTENT}
+        for kind, path, names in questions:
+            if kind == ALL_OF_IT:
+                used.pop(path, None)
+            elif kind == NAMES and path in used:
+                used[path].update(names.split())
+        return {path: " ".join(sorted(names)) for path, names in used.items()}
 
     def has(self, folder: Path, name: str) -> bool:
         return bool(self._ask((HAS, str(folder), name)))

@@ -2,19 +2,24 @@
 
 How a file's imports resolve depends on its place, its text and its settings alone, and never on the working
 directory or on the other files of a run.
+
+A module notes how much of it an analysis uses, so that a result can outlast an edit to the rest (`changes.py`). So what
+is worked out from a module and kept for later files must come through `Project.kept` or `_from_all_of_it`, unless it
+rests only on one definition and the names that it mentions.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from torchlint._core.torch_version import Target
 from torchlint._project.bindings import Bindings, bindings, definitions, mere_variables, names_in, top_level
-from torchlint._project.disk import Disk, Question
+from torchlint._project.disk import ALL_OF_IT, NAMES, Disk, Question
 from torchlint._project.search_path import added_folders
 from torchlint._syntax import ir
 from torchlint._syntax.problems import Unreadable
@@ -34,6 +39,25 @@ _Answers = dict[Hashable, tuple[Any, set[Question]]]
 Parse = Callable[[Path, str | bytes | Unreadable], Source]
 
 
+def may_change_imports(content: bytes) -> bool:
+    """Whether a file may have a star import or add to `sys.path`."""
+    return bool(_STAR_IMPORT.search(content) or _SYS_PATH.search(content))
+
+
+class _from_all_of_it(Generic[T]):
+    """A cached property, each reading of which notes that all of the module is used."""
+
+    def __init__(self, work: Callable[[ProjectModule], T]) -> None:
+        self._work = work
+
+    def __get__(self, module: ProjectModule, _: type) -> T:
+        module.use_all_of_it()
+        if self not in module._worked_out:
+            module._worked_out[self] = self._work(module)
+        value: T = module._worked_out[self]
+        return value
+
+
 class ProjectModule:
     """A file, or a folder without `__init__.py`. It is parsed when its content is first asked for."""
 
@@ -41,6 +65,8 @@ class ProjectModule:
         self.project, self.path, self.is_folder = project, path, is_folder
         self.folder = path if is_folder else path.parent
         self.is_package = is_folder or path.name == INIT
+        self._all_of_it: Question = (ALL_OF_IT, str(path), "")
+        self._worked_out: dict[object, Any] = {}
         self._classes: dict[ir.ClassDef, tuple[Bindings, dict[str, ir.FunctionDef]]] = {}
         #: Kept for `summaries.py`.
         self.inert: dict[ir.FunctionDef, bool] = {}
@@ -49,14 +75,42 @@ class ProjectModule:
         self._mentioning: dict[frozenset[str], frozenset[ir.FunctionDef]] = {}
         self._using: dict[tuple[frozenset[str], frozenset[str]], frozenset[ir.FunctionDef]] = {}
 
-    @cached_property
+    def use_all_of_it(self) -> None:
+        self.project.disk.asked.add(self._all_of_it)
+
+    def _use(self, names: str) -> None:
+        self.project.disk.asked.add((NAMES, str(self.path), names))
+
+    @_from_all_of_it
     def content(self) -> str | bytes | Unreadable:
+        return self._content
+
+    @_from_all_of_it
+    def source(self) -> Source:
+        return self._source
+
+    @_from_all_of_it
+    def bindings(self) -> Bindings:
+        """To look up one name, use `binding`."""
+        return self._bindings
+
+    @_from_all_of_it
+    def imports(self) -> list[ir.Import]:
+        """Those of its top level."""
+        return self._imports
+
+    @property
+    def is_parsed(self) -> bool:
+        return "_source" in vars(self)
+
+    @cached_property
+    def _content(self) -> str | bytes | Unreadable:
         given = "" if self.path == self.folder else self.project.contents.get(self.path)
         return self.project.disk.read(self.path) if given is None else given
 
     @cached_property
-    def source(self) -> Source:
-        source = self.project.parse(self.path, self.content)
+    def _source(self) -> Source:
+        source = self.project.parse(self.path, self._content)
         self.project.held_nodes += source.module.summary.size
         if self.path != self.project.checked:
             source.drop_tree()
@@ -64,20 +118,37 @@ class ProjectModule:
 
     def added_folders(self) -> list[Path]:
         """What it adds to `sys.path`. A file that cannot add any is not parsed for this."""
-        if isinstance(self.content, bytes) and not _SYS_PATH.search(self.content):
+        if isinstance(self._content, bytes) and not _SYS_PATH.search(self._content):
             return []
         return added_folders(top_level(self.source.module.body), self.path)
 
     @cached_property
-    def bindings(self) -> Bindings:
-        return bindings(self.source.module.body)
+    def _bindings(self) -> Bindings:
+        return bindings(self._source.module.body)
 
     @cached_property
-    def imports(self) -> list[ir.Import]:
-        """Those of its top level."""
-        return [statement for statement in top_level(self.source.module.body) if isinstance(statement, ir.Import)]
+    def _imports(self) -> list[ir.Import]:
+        return [statement for statement in top_level(self._source.module.body) if isinstance(statement, ir.Import)]
 
-    @cached_property
+    def binding(self, name: str) -> list[ir.Stmt]:
+        """The statements that bind a global, if any do."""
+        self._use(name)
+        return self._bindings.get(name, [])
+
+    def bound_among(self, names: Set[str]) -> set[str]:
+        self._use(" ".join(names))
+        return self._bindings.keys() & names
+
+    def is_rebound(self, name: str) -> bool:
+        """Whether a function declares it `global`."""
+        self._use(name)
+        return name in self._source.module.rebound_globals
+
+    def is_unconditional(self, statement: ir.Stmt) -> bool:
+        """Whether one of its statements lies in no other."""
+        return statement in self._source.module.body
+
+    @_from_all_of_it
     def registries(self) -> frozenset[str]:
         """The globals that its own decorators may fill: those that they name, or that their functions store in."""
         definitions = (s for s in top_level(self.source.module.body) if isinstance(s, ir.FunctionDef | ir.ClassDef))
@@ -90,7 +161,7 @@ class ProjectModule:
         filled = {t.value.name for t in targets if isinstance(t, ir.Subscript) and isinstance(t.value, ir.Name)}
         return frozenset(named | filled)
 
-    @cached_property
+    @_from_all_of_it
     def changed_globals(self) -> frozenset[str]:
         """The globals that running its top level may leave other than the one statement that binds them makes them."""
         tree, changed = self.source.module, set[str]()
@@ -103,9 +174,10 @@ class ProjectModule:
                     changed.update(() if is_bound_once else names_in(target))
         return tree.rebound_globals | changed
 
-    def members(self) -> set[str]:
-        """The names that it binds, and those of its submodules."""
-        return {*self.bindings, *(self.project.disk.modules(self.folder) if self.is_package else ())}
+    def members_among(self, names: set[str]) -> set[str]:
+        """Those that it binds, or that its submodules have."""
+        submodules = self.project.disk.modules(self.folder) if self.is_package else ()
+        return self.bound_among(names) | names.intersection(submodules)
 
     def exports(self, name: str, is_builtin: bool) -> bool:
         """Star imports may reach a whole package, so the text is asked before the file is parsed."""
@@ -115,17 +187,19 @@ class ProjectModule:
                 return False
         return name in self.bindings
 
-    @cached_property
+    @_from_all_of_it
     def _plainly_bound(self) -> frozenset[bytes]:
         """Every file mentions builtins, so one counts as replaced only by a statement at the margin."""
         statements = _AT_THE_MARGIN.findall(self.content) if isinstance(self.content, bytes) else ()
         return frozenset(re.findall(rb"\w+", b" ".join(statements)))
 
-    @cached_property
+    @property
     def star_imports(self) -> list[ir.Stmt]:
-        if isinstance(self.content, bytes) and not _STAR_IMPORT.search(self.content):
-            return []
-        return self.bindings.get("*", [])
+        return self.bindings.get("*", []) if self._may_have_star_imports else []
+
+    @cached_property
+    def _may_have_star_imports(self) -> bool:
+        return not isinstance(self._content, bytes) or _STAR_IMPORT.search(self._content) is not None
 
     def class_members(self, node: ir.ClassDef) -> tuple[Bindings, dict[str, ir.FunctionDef]]:
         if node not in self._classes:
@@ -133,7 +207,7 @@ class ProjectModule:
             self._classes[node] = (bound, definitions(bound))
         return self._classes[node]
 
-    @cached_property
+    @_from_all_of_it
     def is_test(self) -> bool:
         """Its name is not enough, since research code calls its evaluation script `test.py`."""
         stem, tree = self.path.stem, self.source.module
@@ -153,22 +227,30 @@ class ProjectModule:
 
     def functions_mentioning(self, names: frozenset[str]) -> frozenset[ir.FunctionDef]:
         """The functions that mention one of the names, something imported by it, or such a function of this module."""
+        self.use_all_of_it()
+        return self._functions_mentioning(names)
+
+    def is_mentioning(self, function: ir.Stmt, names: frozenset[str]) -> bool:
+        """Whether it is among `functions_mentioning`."""
+        return function in self._functions_mentioning(names)
+
+    def _functions_mentioning(self, names: frozenset[str]) -> frozenset[ir.FunctionDef]:
         if names not in self._mentioning:
             self._mentioning[names] = self._functions_reaching(names, lambda _, __: True)
         return self._mentioning[names]
 
-    def functions_using(self, names: frozenset[str], telling: frozenset[str]) -> frozenset[ir.FunctionDef]:
-        """As `functions_mentioning`, but a mere variable is no use of its name, unless that is `telling`."""
+    def is_using(self, function: ir.FunctionDef, names: frozenset[str], telling: frozenset[str]) -> bool:
+        """As `is_mentioning`, but a mere variable is no use of its name, unless that is `telling`."""
         if (names, telling) not in self._using:
             variables = cache(mere_variables)
             found = self._functions_reaching(names, lambda user, name: name in telling or name not in variables(user))
             self._using[names, telling] = found
-        return self._using[names, telling]
+        return function in self._using[names, telling]
 
     def _functions_reaching(
         self, names: frozenset[str], counts: Callable[[ir.FunctionDef, str], bool]
     ) -> frozenset[ir.FunctionDef]:
-        pending = [s.alias for s in self.imports if s.member in names or s.module.partition(".")[0] in names]
+        pending = [s.alias for s in self._imports if s.member in names or s.module.partition(".")[0] in names]
         pending += names & self._users.keys()
         seen, found = {*pending}, set()
         while pending:
@@ -186,18 +268,27 @@ class ProjectModule:
         for statement in self.imports:
             if statement.member and statement.alias in self._users:
                 origin = self.project.resolve(self, statement.module, statement.level)
-                functions = origin.functions_mentioning(names) if origin and origin._has_text(names) else ()
-                if any(function.name == statement.member for function in functions):
+                if origin is not None and origin._has_function_mentioning(statement.member, names):
                     found.add(statement.alias)
         return frozenset(found)
 
-    def _has_text(self, words: frozenset[str]) -> bool:
-        return not isinstance(self.content, bytes) or any(word.encode() in self.content for word in words)
+    def _has_function_mentioning(self, name: str, words: frozenset[str]) -> bool:
+        """A file that has none of the words is not parsed for this."""
+        self._use(name)
+        if isinstance(self._content, bytes) and not any(word.encode() in self._normal_content for word in words):
+            return False
+        return any(function.name == name for function in self._functions_mentioning(words))
+
+    @cached_property
+    def _normal_content(self) -> bytes:
+        """With each name spelled as Python reads it."""
+        content = self._content if isinstance(self._content, bytes) else b""
+        return content if content.isascii() else unicodedata.normalize("NFKC", content.decode(errors="ignore")).encode()
 
     @cached_property
     def _users(self) -> dict[str, list[tuple[ir.FunctionDef, str]]]:
         """For each name, the functions that mention it, each with the name that it is called by."""
-        tree = self.source.module
+        tree = self._source.module
         classes = {method: s.name for s in tree.body if isinstance(s, ir.ClassDef) for method in s.body}
         users: dict[str, list[tuple[ir.FunctionDef, str]]] = {}
         for function in tree.functions:
@@ -240,8 +331,8 @@ class Project:
     def begin(self, path: Path) -> ProjectModule:
         """The module that is checked next."""
         previous = self._modules.get(self.checked) if self.checked else None
-        if previous is not None and "source" in vars(previous):
-            previous.source.drop_tree()
+        if previous is not None and previous.is_parsed:
+            previous._source.drop_tree()
         self.checked = path
         self._remembered.clear()
         return self.module(path)

@@ -72,6 +72,7 @@ class Screen:
         return True
 
     def _quiet(self, module: ProjectModule) -> _Quiet | None:
+        module.use_all_of_it()
         if module not in self._modules:
             self._modules[module] = _read(module, self._cues)
         return self._modules[module]

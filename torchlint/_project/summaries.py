@@ -94,9 +94,9 @@ def _divides(function: ir.FunctionDef) -> bool:
 
 
 def _is_inert_callee(module: ProjectModule, name: str, cues: frozenset[str]) -> bool:
-    statements = module.bindings.get(name)
-    if statements is None:
-        return name in _READERS and "*" not in module.bindings
+    statements = module.binding(name)
+    if not statements:
+        return name in _READERS and not module.binding("*")
     return all(isinstance(s, ir.FunctionDef) and not s.decorators and is_inert(module, s, cues) for s in statements)
 
 
@@ -157,13 +157,13 @@ def _words_reached(start: Iterable[Definition], classes: Iterable[Definition], l
             else:
                 names = definition.summary.names
             words |= names
-            for name in names if module.star_imports else names & module.bindings.keys():
+            for name in names if module.star_imports else module.bound_among(names):
                 pending += _definitions(module, name, namespaces, set())
         pending = [(module, method) for module, method in unnamed if method.name in words and method not in seen]
         for module, asked in [*namespaces.items()]:
             new = words - asked
             asked |= new
-            for name in new if module.star_imports else new & module.members():
+            for name in new if module.star_imports else module.members_among(new):
                 pending += _definitions(module, name, namespaces, set(), of_package=True)
     return frozenset(words)
 
@@ -183,12 +183,12 @@ def _definitions(
     if module in visited:
         return
     visited.add(module)
-    project = module.project
-    if name not in module.bindings and of_package and (submodule := project.submodule(module, name)) is not None:
+    project, statements = module.project, module.binding(name)
+    if not statements and of_package and (submodule := project.submodule(module, name)) is not None:
         namespaces.setdefault(submodule, set())
-    if name not in module.bindings and module.star_imports and _stars_reach_too_far(module):
+    if not statements and module.star_imports and _stars_reach_too_far(module):
         raise _TooManyModules
-    for statement in module.bindings.get(name) or module.star_imports:
+    for statement in statements or module.star_imports:
         if isinstance(statement, (ir.FunctionDef, ir.ClassDef)):
             yield module, statement
         elif isinstance(statement, ir.Import):

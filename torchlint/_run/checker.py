@@ -121,6 +121,8 @@ class Checker:
             kept = cache.results(group.request, group.paths, disk).items()
             group.results = {path: result for path, result in kept if self.reports_only or not result.may_lead_to_edits}
         stale = [group.pending for group, _ in cached]
+        for group, cache in cached if self.reports_only else ():
+            group.results |= cache.spared_results(group.request, group.pending, disk)
         if any(group.pending for group in groups):
             self._analyse(groups, contents or {}, progress)
         for (group, cache), paths in zip(cached, stale, strict=True):

@@ -145,7 +145,8 @@ class Linter:
             return Result.failed(path, traceback.format_exc())
         failures = [Failure(path, rule, details) for rule, details in analysis.crashes.items()]
         findings.sort(key=lambda finding: finding.sort_key)
-        return Result(findings, failures, analysis.effort, disk.observed(asked), analysis.coverage, suppressions)
+        observed, names_used = disk.observed(asked), disk.names_used(asked)
+        return Result(findings, failures, analysis.effort, observed, analysis.coverage, suppressions, names_used)
 
     def _findings(self, module: ProjectModule) -> tuple[list[Finding], _Analysis]:
         if self._is_cleared(module):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +41,8 @@ class Result(NamedTuple):
     observed: Observed
     coverage: Coverage
     suppressions: Suppressions = Suppressions()
+    #: For each file of which it used only some definitions, their names.
+    names_used: Mapping[str, str] = {}
 
     @property
     def may_lead_to_edits(self) -> bool:

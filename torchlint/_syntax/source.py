@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from torchlint._core.finding import Anchor, Label
 from torchlint._syntax import cst, ir
 from torchlint._syntax.document import Document, open_document
+from torchlint._syntax.encoding import is_notebook
 from torchlint._syntax.parser import parse, with_normal_names
 from torchlint._syntax.problems import OverLimit, Unreadable
 from torchlint._syntax.scan import without_comments
@@ -22,11 +23,11 @@ REMNANT = 1_000_000
 
 
 class Store(Protocol):
-    """Keeps the IR of a file's program between runs."""
+    """Keeps the IR of a file between runs, for as long as its `origin` stays the same."""
 
-    def load(self, path: Path, text: str) -> ir.Module | None: ...
+    def load(self, path: Path, origin: str | bytes) -> ir.Module | None: ...
 
-    def keep(self, path: Path, text: str, module: ir.Module) -> None: ...
+    def keep(self, path: Path, origin: str | bytes, module: ir.Module) -> None: ...
 
 
 class Source:
@@ -39,23 +40,24 @@ class Source:
         try:
             if isinstance(content, Unreadable):
                 raise content
-            self._load(open_document(path, content))
+            document = open_document(path, content)
+            self._load(document, document.text if is_notebook(path) else content)  # its outputs change often
         except Unreadable as problem:
-            self._load(Document(""))
+            self._load(Document(""), "")
             self.document.problems.append(problem.with_traceback(None))
             start = "" if isinstance(content, Unreadable) else content[:REMNANT]
             self.remnant = start if isinstance(start, str) else start.decode("latin-1")
 
-    def _load(self, document: Document) -> None:
+    def _load(self, document: Document, origin: str | bytes) -> None:
         self.document, self.text = document, document.text
         if not self.text:
             self.module = ir.Module(0, (), ir.Summary(), (), frozenset())
-        elif self._store and (stored := self._store.load(self.path, self.text)):
+        elif self._store and (stored := self._store.load(self.path, origin)):
             self.module = stored
         else:
             self._parse()
             if self._store:
-                self._store.keep(self.path, self.text, self.module)
+                self._store.keep(self.path, origin, self.module)
 
     def _parse(self) -> None:
         from torchlint._syntax.lower import lower

@@ -1,7 +1,8 @@
 """What is kept between runs. Whatever is wrong with the cache costs time, and changes no result.
 
 A result is kept with the questions that its analysis asked of the disk, and is used only if each still gets the same
-answer. The files of a folder ask much the same, so they share one entry for each request.
+answer, or if the files that differ are edited only where it did not look. The files of a folder ask much the same, so
+they share one entry for each request.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from torchlint._core.paths import is_file
 from torchlint._core.rule import Rule
-from torchlint._project.disk import Disk, Observed
+from torchlint._project.disk import CONTENT, Disk, Observed, Question
 from torchlint._run.cache.build import own_fingerprint, rules_fingerprint
 from torchlint._run.cache.folder import MALFORMED, Folder
 from torchlint._run.cache.records import (
@@ -29,6 +30,7 @@ from torchlint._run.cache.records import (
 from torchlint._run.request import Request, Result
 
 if TYPE_CHECKING:
+    from torchlint._run.cache.edited import EditedFiles
     from torchlint._run.cache.lowered import Lowered
 
 DEFAULT_FOLDER = ".torchlint_cache"
@@ -65,6 +67,12 @@ class Cache:
 
         return Lowered(self._folder, self._own_build)
 
+    @cached_property
+    def _edited(self) -> EditedFiles:
+        from torchlint._run.cache.edited import EditedFiles
+
+        return EditedFiles(self.lowered)
+
     def rules(self, load: Callable[[], list[Rule]]) -> list[Rule]:
         """The rules' codes, names and explanations. Importing the rules would take longer than a warm run."""
         key = ("rules", self._local_rules)
@@ -84,6 +92,27 @@ class Cache:
                         found[path] = decode_result(record, path, request, observed)
                         break
         return found
+
+    def spared_results(self, request: Request, paths: Iterable[Path], disk: Disk) -> dict[Path, Result]:
+        """Those that hold although files that they read have been edited, with the answers of today."""
+        found = {}
+        for path in paths:
+            for observed, record in self._records_of(request, path):
+                with suppress(*MALFORMED):
+                    result = decode_result(record, path, request, observed)
+                    changed = {q: now for q, answer in observed.items() if (now := disk.answer(q)) != answer}
+                    if changed and self._is_spared(result, changed):
+                        found[path] = result._replace(observed=observed | changed)
+                        break
+        return found
+
+    def _is_spared(self, result: Result, changed: Observed) -> bool:
+        def is_spared_by(question: Question) -> bool:
+            file = question[1]
+            return self._edited.spares(file, result.observed[question], changed[question], result.names_used[file])
+
+        are_edits = all(kind == CONTENT and file in result.names_used for kind, file, _ in changed)
+        return are_edits and all(map(is_spared_by, changed))
 
     def keep(self, request: Request, results: Mapping[Path, Result]) -> None:
         new = {path: (r.observed, encode_result(r)) for path, r in results.items() if not r.failures}

@@ -16,14 +16,19 @@ class Lowered(NamedTuple):
     #: Tells the code that parses and lowers.
     build: str
 
-    def load(self, path: Path, text: str) -> ir.Module | None:
+    def load(self, path: Path, origin: str | bytes) -> ir.Module | None:
+        return self.load_by_digest(path, _digest_of(origin))
+
+    def load_by_digest(self, path: Path, of_origin: str) -> ir.Module | None:
         with suppress(*MALFORMED):
-            return columns.decode(self.folder.read(("lowered", path), self._version(text)))
+            return columns.decode(self.folder.read(("lowered", path), self.build + of_origin))
         return None
 
-    def keep(self, path: Path, text: str, module: ir.Module) -> None:
+    def keep(self, path: Path, origin: str | bytes, module: ir.Module) -> None:
         with suppress(ValueError):  # Python refuses to print a number with thousands of digits
-            self.folder.write(("lowered", path), self._version(text), columns.encode(module))
+            self.folder.write(("lowered", path), self.build + _digest_of(origin), columns.encode(module))
 
-    def _version(self, text: str) -> str:
-        return self.build + digest(text.encode(errors="surrogatepass"))
+
+def _digest_of(origin: str | bytes) -> str:
+    """For bytes it is what `Disk` answers. A coding line may give them another meaning than the same text has."""
+    return digest(origin) if isinstance(origin, bytes) else f"text {digest(origin.encode(errors='surrogatepass'))}"

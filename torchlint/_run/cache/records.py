@@ -60,6 +60,7 @@ def encode_result(result: Result) -> object:
         result.effort,
         result.coverage.value,
         _encode_suppressions(result.suppressions),
+        result.names_used,
     ]
 
 
@@ -70,7 +71,8 @@ def decode_result(record: Any, path: Path, request: Request, observed: Observed)
     ):
         raise ValueError("the entry is of another file or another rule")
     suppressions = _suppressions(path, *record[3])
-    return Result(findings, [], Effort(*map(int, record[1])), observed, Coverage(record[2]), suppressions)
+    names_used = {file: str(names) for file, names in record[4].items()}
+    return Result(findings, [], Effort(*map(int, record[1])), observed, Coverage(record[2]), suppressions, names_used)
 
 
 def _encode_suppressions(suppressions: Suppressions) -> object:

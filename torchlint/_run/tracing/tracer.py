@@ -210,7 +210,7 @@ class Tracer(Linter):
     def _about_imports(self, module: ProjectModule, result: Result) -> Iterator[str]:
         for path in Analysed([module.path], {module.path: result}).imports_of(module.path):
             imported = self._project.module(path)
-            if "source" in vars(imported) and imported.source.document.problems:
+            if imported.is_parsed and imported.source.document.problems:
                 yield f"{display_path(path)} is imported, and is out of sight: {imported.source.document.problems[0]}"
 
 
