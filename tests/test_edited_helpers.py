@@ -9,6 +9,8 @@ from programs import FIXTURES, RULES, files_of
 
 from torchlint._core.deep_stack import with_deep_stack
 from torchlint._project.changes import touched_names
+from torchlint._project.disk import ALL_OF_IT
+from torchlint._project.modules import Project, ProjectModule
 from torchlint._run.linter import Linter
 from torchlint._run.request import Options
 from torchlint._syntax.source import Source
@@ -95,6 +97,16 @@ def test_a_file_that_was_skipped_for_its_helpers_text_depends_on_all_of_that(pro
     linter = Linter(RULES, Options())
     results = [with_deep_stack(lambda name=name: linter.check(Path(name).absolute())) for name in ("a.py", "b.py")]
     assert [(len(result.observed) > 2, result.names_used) for result in results] == [(True, {})] * 2
+
+
+def test_each_reading_of_what_comes_from_a_whole_module_is_noted(tmp_path):
+    project = Project(contents={tmp_path / "helper.py": "def f(): pass\n"})
+    module = project.module(tmp_path / "helper.py")
+    properties = [name for name, each in vars(ProjectModule).items() if not callable(each) and name[0] != "_"]
+    for name in 2 * [name for name in properties if name != "is_parsed"]:
+        with project.disk.recording() as asked:
+            getattr(module, name)
+        assert (ALL_OF_IT, str(module.path), "") in asked, name
 
 
 def test_what_a_file_uses_is_noted_although_another_file_has_worked_it_out():

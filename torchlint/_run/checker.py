@@ -171,8 +171,6 @@ class Checker:
         return [*groups.values()]
 
     def _analyse(self, groups: list[_Group], contents: Contents, progress: Progress | None) -> None:
-        from torchlint._run.workers import Pool, Task, workers_worth_starting
-
         owners = {(group.request, path): group for group in groups for path in group.pending}
         finished = 0
 
@@ -183,11 +181,13 @@ class Checker:
             if progress is not None:
                 progress(finished, len(owners))
 
-        tasks = [Task(request, path, self._store(group)) for (request, path), group in owners.items()]
-        workers = 1 if contents or self.jobs == 1 else workers_worth_starting(tasks, self.jobs)
-        if workers > 1:
-            Pool(tasks, workers).run(done)
-            return
+        if not contents and self.jobs > 1 and len(owners) > 1:
+            from torchlint._run.workers import Pool, Task, workers_worth_starting
+
+            tasks = [Task(request, path, self._store(group)) for (request, path), group in owners.items()]
+            if (workers := workers_worth_starting(tasks, self.jobs)) > 1:
+                Pool(tasks, workers).run(done)
+                return
         for group in groups:
             if pending := group.pending:
                 self._linter(group, contents).check_each(pending, partial(done, group.request))

@@ -90,6 +90,8 @@ class Folder(NamedTuple):
 
     def _create(self) -> None:
         """A folder that holds other things is not marked, since git and backups would then pass over those."""
+        if self.is_sealed and os.path.lexists(self.path / SEAL):
+            return
         self.path.mkdir(parents=True, exist_ok=True)
         with os.scandir(self.path) as listing:
             is_empty = next(listing, None) is None
