@@ -12,6 +12,7 @@ whether it is met. It stops if a run's findings differ from those with no cache,
 from __future__ import annotations
 
 import argparse
+import ast
 import compileall
 import os
 import shutil
@@ -38,11 +39,15 @@ LARGE = "transformers==5.27.1"
 SD_SCRIPTS, NEURALFORECAST = "kohya-ss+sd-scripts", "Nixtla+neuralforecast"
 #: A training script of about 300 lines.
 SCRIPT = "examples/imdb.py"
-#: The file to edit, what it is, and the goal.
+#: Much of its package imports it. Every algorithm calls its `get_device`, and four of six call its `polyak_update`.
+HELPER = "stable_baselines3/common/utils.py"
+#: The file to edit, the function in it that gains a statement, what that is, and the goal.
 EDITS = (
-    (SCRIPT, "a training script", 0.15),
-    ("stable_baselines3/ppo/ppo.py", "an algorithm", None),
-    ("stable_baselines3/common/utils.py", "a much imported helper", 0.4),
+    (SCRIPT, None, "a training script", 0.15),
+    ("stable_baselines3/ppo/ppo.py", None, "an algorithm", None),
+    (HELPER, "get_device", "a helper's most used function", 0.4),
+    (HELPER, "polyak_update", "a helper's function that trains", 0.4),
+    (HELPER, None, "a much imported helper", 0.4),
 )
 #: Helpers of sd-scripts that do not train: a short one, a long one, and one that uses the project's largest module.
 HELPERS = ("library/device_utils.py", "library/custom_train_functions.py", "library/config_util.py")
@@ -112,7 +117,7 @@ def show(title: str, timing: Timing, unit: Timing, goal: float | None = None) ->
     ratio = timing.seconds / unit.seconds
     is_met = goal is not None and 0 < ratio <= goal and timing.megabytes < MAX_MEGABYTES
     verdict = "" if goal is None else f"  {'meets' if is_met else 'MISSES'} {goal:g} x"
-    print(f"{title:60} {timing.seconds:7.2f} s {ratio:6.2f} x {timing.megabytes:5} MiB{verdict}", flush=True)
+    print(f"{title:62} {timing.seconds:7.2f} s {ratio:6.2f} x {timing.megabytes:5} MiB{verdict}", flush=True)
 
 
 def agree(*timings: Timing) -> None:
@@ -128,8 +133,15 @@ def less(timing: Timing, other: Timing) -> Timing:
     return timing._replace(seconds=timing.seconds - other.seconds)
 
 
-def edit(file: Path) -> None:
-    file.write_bytes(file.read_bytes() + b"x = 1\n")
+def edit(file: Path, function: str | None) -> None:
+    """Adds a statement before the last one of a function's body, or else at the end of the file."""
+    lines = file.read_bytes().splitlines(keepends=True)
+    if function is None:
+        lines.append(b"x = 1\n")
+    else:
+        (last,) = (each.body[-1] for each in ast.parse(b"".join(lines)).body if getattr(each, "name", "") == function)
+        lines.insert(last.lineno - 1, b" " * last.col_offset + b"x = 1\n")
+    file.write_bytes(b"".join(lines))
 
 
 def likeliest_slow(project: Path) -> list[Path]:
@@ -211,9 +223,9 @@ class Benchmark:
         warm = self._time(check, 5)
         show(f"{title}, warm", warm, self._parse, 0.06)
         agree(unskipped, cold, filling, warm)
-        originals = {file: file.read_bytes() for file in (self._in_small(pattern) for pattern, _, _ in EDITS)}
-        for file, (_, what, goal) in zip(originals, EDITS, strict=True):
-            edited = self._time(check, 5, partial(edit, file))
+        originals = {file: file.read_bytes() for file in (self._in_small(pattern) for pattern, *_ in EDITS)}
+        for pattern, function, what, goal in EDITS:
+            edited = self._time(check, 5, partial(edit, self._in_small(pattern), function))
             show(f"{title}, warm, {what} edited", edited, self._parse, goal)
         agree(edited, self._time(reference, 1))
         for file, content in originals.items():
