@@ -119,6 +119,11 @@ def test_what_a_file_uses_is_noted_although_another_file_has_worked_it_out():
     assert after_others == [used_whole(Linter(RULES, Options()), path) for path in files]
 
 
+def test_a_word_in_a_helper_counts_however_python_lets_it_be_spelled(project):
+    project.write({"main.py": "from helper import go\ndef main(): go()\n", "helper.py": "def go(): x.\uff53tep()\n"})
+    assert Project().module(Path("main.py").absolute()).imported_functions_mentioning(frozenset({"step"})) == {"go"}
+
+
 @pytest.mark.parametrize(
     ("before", "after", "touched"),
     [

@@ -10,7 +10,7 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import pytest
-from drivers import BUGGY, CALLER, CLEAN, HELPER, run
+from drivers import BUGGY, CALLER, CLEAN, HELPER, notebook, run
 from test_positions import ODD
 
 from torchlint._run import workers
@@ -100,6 +100,13 @@ def test_only_the_edited_file_is_parsed(project, parsed):
     project.write({"main.py": "\n" + CALLER})
     assert (kept := project.records()) and parsed() == ["main.py"]
     assert kept == project.records("--no-cache")
+
+
+def test_a_notebook_whose_code_is_the_same_is_not_parsed_again(project, parsed):
+    for title in ("old", "new"):
+        project.write({"main.ipynb": notebook(CLEAN, title=title)})
+        assert project.findings() == []
+    assert parsed() == ["main.ipynb"]
 
 
 def test_workers_store_what_they_parse(project, parsed, monkeypatch):
