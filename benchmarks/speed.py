@@ -140,7 +140,7 @@ def edit(file: Path, function: str | None) -> None:
         lines.append(b"x = 1\n")
     else:
         (last,) = (each.body[-1] for each in ast.parse(b"".join(lines)).body if getattr(each, "name", "") == function)
-        lines.insert(last.lineno - 1, b" " * last.col_offset + b"x = 1\n")
+        lines.insert(last.lineno - 1, b" " * last.col_offset + b"edited = 1\n")
     file.write_bytes(b"".join(lines))
 
 
