@@ -10,6 +10,7 @@ import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import filterfalse
 from pathlib import Path
 
 from torchlint._core.paths import is_file
@@ -20,6 +21,8 @@ from torchlint._syntax.problems import Unreadable
 Question = tuple[str, str, str]
 CONTENT, HAS, IS_FILE, IS_FILLED, MODULES = "content", "has", "is file", "is filled", "modules"
 CONFIGS = "configs"
+#: These have no answer. They note how much of a module is used: all of it, or only some names, with spaces between.
+ALL_OF_IT, NAMES = "all of it", "names"
 YAML = (".yaml", ".yml")
 Observed = dict[Question, str]
 
@@ -47,7 +50,17 @@ class Disk:
 
     def observed(self, questions: set[Question]) -> Observed:
         """Leaves out the files that were found but never read."""
-        return {question: self._answers[question] for question in sorted(questions) if question in self._answers}
+        return {question: self._answers[question] for question in sorted(questions & self._answers.keys())}
+
+    def names_used(self, questions: set[Question]) -> dict[str, str]:
+        """For each file that was read but not used as a whole, the names that were looked up, with spaces between."""
+        used = {path: set[str]() for kind, path, _ in questions & self._answers.keys() if kind == CONTENT}
+        for kind, path, names in questions:
+            if kind == ALL_OF_IT:
+                used.pop(path, None)
+            elif kind == NAMES and path in used:
+                used[path].update(names.split())
+        return {path: " ".join(sorted(names)) for path, names in used.items()}
 
     def has(self, folder: Path, name: str) -> bool:
         return bool(self._ask((HAS, str(folder), name)))
@@ -69,7 +82,7 @@ class Disk:
     def may_read(self, path: Path) -> None:
         self.asked.add((CONTENT, str(path), ""))
 
-    def read(self, path: Path) -> bytes | Unreadable:
+    def read(self, path: str | Path) -> bytes | Unreadable:
         """Call it once for each file."""
         try:
             data = read_bytes(path, size_limit(path))
@@ -86,7 +99,8 @@ class Disk:
 
     def still_holds(self, observed: Observed) -> bool:
         """Whether each question gets the same answer now. Most have been asked for another file."""
-        return observed.items() <= self._answers.items() or all(self.answer(q) == a for q, a in observed.items())
+        unconfirmed = filterfalse(self._answers.items().__contains__, observed.items())
+        return all(self.answer(question) == answer for question, answer in unconfirmed)
 
     def _ask(self, question: Question) -> str:
         self.asked.add(question)
@@ -107,7 +121,7 @@ class Disk:
             return ""  # reading a pipe would never end
         if kind == IS_FILE:
             return "yes"
-        self.read(Path(path))
+        self.read(path)
         return self._answers.get(question, "")
 
     def _listing(self, folder: str) -> frozenset[str]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import groupby
+from os.path import dirname
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -119,6 +121,8 @@ class Checker:
             kept = cache.results(group.request, group.paths, disk).items()
             group.results = {path: result for path, result in kept if self.reports_only or not result.may_lead_to_edits}
         stale = [group.pending for group, _ in cached]
+        for group, cache in cached if self.reports_only else ():
+            group.results |= cache.spared_results(group.request, group.pending, disk)
         if any(group.pending for group in groups):
             self._analyse(groups, contents or {}, progress)
         for (group, cache), paths in zip(cached, stale, strict=True):
@@ -157,17 +161,16 @@ class Checker:
 
     def _groups(self, files: Iterable[Path]) -> list[_Group]:
         groups: dict[tuple[Settings, Pins], _Group] = {}
-        for path in files:
+        for _, neighbours in groupby(files, key=dirname):
+            path, *others = neighbours
             settings, _ = key = self.resolver.for_file(path), self.resolver.torch_pins(path)
             if key not in groups:
                 codes = [rule.code for rule in settings.rules]
                 groups[key] = _Group(settings, Request((*codes,), (*settings.local_rules,), self.options_for(path)))
-            groups[key].paths.append(path)
+            groups[key].paths += (path, *others)
         return [*groups.values()]
 
     def _analyse(self, groups: list[_Group], contents: Contents, progress: Progress | None) -> None:
-        from torchlint._run.workers import Pool, Task, workers_worth_starting
-
         owners = {(group.request, path): group for group in groups for path in group.pending}
         finished = 0
 
@@ -178,11 +181,13 @@ class Checker:
             if progress is not None:
                 progress(finished, len(owners))
 
-        tasks = [Task(request, path, self._store(group)) for (request, path), group in owners.items()]
-        workers = 1 if contents or self.jobs == 1 else workers_worth_starting(tasks, self.jobs)
-        if workers > 1:
-            Pool(tasks, workers).run(done)
-            return
+        if not contents and self.jobs > 1 and len(owners) > 1:
+            from torchlint._run.workers import Pool, Task, workers_worth_starting
+
+            tasks = [Task(request, path, self._store(group)) for (request, path), group in owners.items()]
+            if (workers := workers_worth_starting(tasks, self.jobs)) > 1:
+                Pool(tasks, workers).run(done)
+                return
         for group in groups:
             if pending := group.pending:
                 self._linter(group, contents).check_each(pending, partial(done, group.request))
