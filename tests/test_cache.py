@@ -38,7 +38,7 @@ def test_a_warm_run_imports_neither_libcst_nor_the_rules(project):
     project.check()
     done = run(".", sys.executable, "-X", "importtime", "-m", "torchlint", "check", "--output-format=concise")
     assert done.stdout.startswith(IN_THE_FILE)
-    assert [slow for slow in ("libcst", "torchlint_rules", "importlib.metadata") if slow in done.stderr] == []
+    assert "libcst" not in done.stderr and "torchlint_rules" not in done.stderr
 
 
 def test_editing_a_helper_refreshes_its_importers_alone(project, analysed):

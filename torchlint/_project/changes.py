@@ -55,9 +55,8 @@ def _shape(value: object, origin: int) -> Hashable:
         return tuple([_shape(member, origin) for member in value])
     if isinstance(value, (set, frozenset)):
         return frozenset(value)
-    return value.hex() if isinstance(value, float) else value, type(
-        value
-    ).__name__  # 0.0 equals -0.0, and 1 equals True
+    # To Python, 0.0 equals -0.0, and 1 equals True.
+    return value.hex() if isinstance(value, float) else value, type(value).__name__
 
 
 def _offered(statement: ir.Stmt) -> Iterator[str]:

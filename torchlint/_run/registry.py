@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import importlib
 import re
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import UnionType
 
@@ -13,8 +15,8 @@ from torchlint._core.errors import UsageError, nearest
 from torchlint._core.input_rules import LimitExceeded, LocalRulesNotRun, UnreadableSource, UnusedSuppression
 from torchlint._core.paths import relative
 from torchlint._core.rule import SCOPES, Rule, matches
-from torchlint._run.packs import Pack, installed_packs
 
+ENTRY_POINT_GROUP = "torchlint.rules"
 PACK, LOCAL_FILE = "the rule pack", "the rule file"
 CODE = re.compile(r"[A-Z]+[0-9]+")
 NAME = re.compile(r"[a-z][a-z0-9]*(?:-[a-z0-9]+)*")
@@ -43,6 +45,11 @@ def load_rules(local_folders: Iterable[Path] = ()) -> list[Rule]:
     return sorted(rules, key=lambda rule: rule.code)
 
 
+def installed_packs() -> list[EntryPoint]:
+    """Ours comes first, so that a clash is laid at the other's door."""
+    return sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda pack: (pack.name != "torchlint", pack.name))
+
+
 def _sources(local_folders: Iterable[Path]) -> Iterator[tuple[str, str, Callable[[], Iterable[object]]]]:
     for pack in installed_packs():
         yield PACK, pack.name, partial(_in_pack, pack)
@@ -52,7 +59,7 @@ def _sources(local_folders: Iterable[Path]) -> Iterator[tuple[str, str, Callable
             yield LOCAL_FILE, str(relative(file, Path.cwd())), partial(_in_file, file)
 
 
-def _in_pack(pack: Pack) -> list[object]:
+def _in_pack(pack: EntryPoint) -> list[object]:
     return list(pack.load().RULES)
 
 
@@ -74,8 +81,6 @@ def _is_base(rule: type[Rule]) -> bool:
 
 
 def _row_in(file: str, error: BaseException) -> str:
-    import traceback
-
     rows = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(file)]
     return f" (line {rows[-1]})" if rows else ""
 

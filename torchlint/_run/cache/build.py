@@ -6,7 +6,6 @@ A version number would miss an edit to a local rule or to an editable install, s
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -16,7 +15,7 @@ from pathlib import Path
 
 from torchlint._core.paths import is_file, is_listed_file
 from torchlint._project.disk import digest
-from torchlint._run.packs import installed_packs
+from torchlint._run.registry import installed_packs
 from torchlint._syntax.encoding import read_bytes
 from torchlint._syntax.problems import Unreadable
 
@@ -28,18 +27,18 @@ def own_fingerprint() -> str:
 
 def rules_fingerprint(local_rules: Iterable[Path]) -> str:
     packs = installed_packs()
-    versions = [f"{pack.target} {pack.version}" for pack in packs]
-    return _fingerprint(versions, [*(place for pack in packs for place in _places(pack.target)), *local_rules])
+    versions = [f"{pack.value} {pack.dist.version if pack.dist else ''}" for pack in packs]
+    return _fingerprint(versions, [*(place for pack in packs for place in _places(pack.module)), *local_rules])
 
 
 def _fingerprint(versions: list[str], places: list[Path]) -> str:
     return digest(ascii([versions, *(source for place in places for source in _sources(place))]).encode())
 
 
-def _places(target: str) -> list[Path]:
+def _places(module: str) -> list[Path]:
     """The folders of a module's top-level package, or its one file."""
     with suppress(ImportError, ValueError):
-        if (spec := find_spec(re.split(r"\W", target)[0])) is not None:
+        if (spec := find_spec(module.partition(".")[0])) is not None:
             return [*map(Path, spec.submodule_search_locations or filter(None, [spec.origin]))]
     return []
 
