@@ -10,11 +10,14 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 
-from torchlint._core.paths import is_file
+from torchlint._core.paths import is_file, is_listed_file
 from torchlint._project.disk import digest
 from torchlint._run.registry import installed_packs
+from torchlint._syntax.encoding import read_bytes
+from torchlint._syntax.problems import Unreadable
 
 
 def own_fingerprint() -> str:
@@ -41,17 +44,21 @@ def _places(module: str) -> list[Path]:
 
 
 def _sources(place: Path) -> Iterator[tuple[str, str]]:
-    """The name and the digest of each. Every run reads hundreds, and `pathlib` would double the time."""
+    """The name and the digest of each. Every run reads hundreds, and `pathlib` or `os.walk` would double the time."""
     if is_file(place):
         yield place.name, _digest_of(str(place))
-    for folder, subfolders, names in os.walk(place):
-        subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
-        yield from ((name, _digest_of(folder + os.sep + name)) for name in sorted(names) if name.endswith(".py"))
+    pending = [str(place)]
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as listing:
+            for entry in sorted(listing, key=attrgetter("name")):
+                if entry.is_dir(follow_symlinks=False):
+                    pending += [entry.path] if entry.name != "__pycache__" else ()
+                elif entry.name.endswith(".py"):
+                    yield entry.name, _digest_of(entry.path) if is_listed_file(entry) else ""
 
 
 def _digest_of(file: str) -> str:
-    with suppress(OSError):
-        if is_file(file):
-            with open(file, "rb", buffering=0) as stream:  # noqa: PTH123
-                return digest(stream.read())
-    return ""
+    try:
+        return digest(read_bytes(file, sys.maxsize))
+    except Unreadable:
+        return ""
