@@ -59,8 +59,7 @@ class Samplers:
         is_optional = frame.call is not None and frame.scope is not None and sampler.birth is not frame.scope.birth
         if trace.kind != "script" or not is_optional or option(sampler, 1, "num_replicas") is not None:
             return False
-        script = [*frame.stack()][-1].module
-        return not script.mentions(SEVERAL_PROCESSES) and not any(map(_starts_processes, trace.of(Computation)))
+        return not any(map(_starts_processes, trace.of(Computation)))
 
     def is_told_the_epoch(self, reread: Reread) -> Answer:
         """Whether its epoch ever changes: by `set_epoch` in a loop, by a write, by a framework, or out of sight."""
@@ -110,7 +109,7 @@ class Samplers:
 
 def _starts_processes(event: Computation) -> bool:
     is_refused = isinstance(event, Call) and event.skipped is not None and event.may_mention(SEVERAL_PROCESSES)
-    return is_refused or not SEVERAL_PROCESSES.isdisjoint(event.name.split("."))
+    return is_refused or any(word in event.name for word in SEVERAL_PROCESSES)
 
 
 def _may_be_an_epoch(current: Pass) -> bool:

@@ -97,7 +97,7 @@ def weigh(trace: Trace, report: Report) -> Verdict | Withdrawal:
     if not _holds_when_spelled_out(as_the_flags_allow(path, files)):
         return _NO_PATH
     assumptions = [*witness.assumptions, *filter(None, [trace.assumption])]
-    if (loss := next(_limits_reached(trace, witness), None)) is not None:
+    if (loss := next(_limits_reached(trace, witness._replace(path=path)), None)) is not None:
         if witness.absences or assumptions or report.confidence == "likely":
             return Withdrawal("a limit hides what it rests on", loss)
         assumptions.append(f"what was not followed of `{text(loss)}` changes nothing")
