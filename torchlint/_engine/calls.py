@@ -61,12 +61,6 @@ def variables_around(function: Function) -> list[Value]:
     return found
 
 
-def _is_called_as_it_is_written(definition: ir.FunctionDef, node: ir.Node) -> bool:
-    """False where a decorator or a framework stands between, which may pass further arguments."""
-    is_named = isinstance(node, ir.Call) and getattr(node.function, "name", None) == definition.name
-    return is_named and not definition.decorators
-
-
 class Calls:
     def __init__(self, machine: Machine) -> None:
         self.m = machine
@@ -365,9 +359,6 @@ class Calls:
                 bound[parameter.name] = m.containers.load(arguments.spread[0], index, node)
             elif arguments.spread_keywords:
                 bound[parameter.name] = m.containers.load(arguments.spread_keywords[0], Const(parameter.name), node)
-            elif parameter.default is None and _is_called_as_it_is_written(definition, node):
-                # The call raises. Once it is mended, any of its arguments may be the one for this parameter.
-                bound[parameter.name] = self.unknown("", arguments, node)
             else:
                 bound[parameter.name] = self._default(function, parameter, node)
         if definition.star is not None:
