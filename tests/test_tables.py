@@ -355,3 +355,11 @@ def test_an_inner_region_inherits_the_cache_setting():
 def test_spellings_name_the_same_object(name):
     assert naming.canonical(name) != name
     assert resolve(naming.canonical(name)) is resolve(name)
+
+
+@pytest.mark.parametrize("name", sorted(tables.PACKING))
+def test_the_data_of_a_packed_sequence_keeps_its_graph(name):
+    steps = torch.ones(2, 1, requires_grad=True) * 2
+    given = {"pack_sequence": ([steps],), "PackedSequence": (steps, torch.tensor([1, 1]))}.get(name, (steps, [2]))
+    packed = getattr(torch.nn.utils.rnn, name)(*given)
+    assert packed.data is packed[0] and packed.data.grad_fn is not None

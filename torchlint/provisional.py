@@ -66,6 +66,7 @@ from torchlint._facts.conditions import (
 )
 from torchlint._facts.containment import extent
 from torchlint._facts.dead_results import DeadResult, dead_results
+from torchlint._facts.defaults import defaults_of
 from torchlint._facts.dropped_batches import choice_of_dropping, dropped_batches
 from torchlint._facts.endings import endings, is_chosen_with_the_model
 from torchlint._facts.gradients import Pending
@@ -137,6 +138,7 @@ from torchlint._facts.replacements import is_copy, look_alikes, new_layers
 from torchlint._facts.saved import (
     Saved,
     escapes_the_version_check,
+    rate_of_dropping,
     runs_in_place,
     saves_something,
     saves_weight,
@@ -211,6 +213,7 @@ __all__ = [
     "counts_its_steps",
     "dead_checkpoints",
     "dead_results",
+    "defaults_of",
     "depends_on_mode",
     "dropped_batches",
     "endings",
@@ -308,6 +311,7 @@ __all__ = [
     "picks_nothing",
     "producing_model",
     "range_of",
+    "rate_of_dropping",
     "rebinds_its_loop_variable",
     "remainder_tests",
     "repeated_by_ranks",

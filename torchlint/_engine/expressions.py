@@ -26,6 +26,7 @@ from torchlint._engine.values import (
     Seq,
     Test,
     Value,
+    constant,
     only,
 )
 from torchlint._syntax import ir
@@ -42,6 +43,19 @@ MAX_FOLDED_NUMBER = 10**18
 
 def _is_constant(node: ir.Expr | None) -> bool:
     return all(map(_is_constant, node.elements)) if type(node) is ir.Display else type(node) is ir.Literal
+
+
+def _is_a_length(node: ir.Node) -> bool:
+    """Whether it is `len(...)` and a literal, which no earlier pass of a loop has worked out."""
+    match node:
+        case ir.Operator(operands=(ir.Call(function=ir.Name(name="len")), ir.Literal())):
+            return True
+    return False
+
+
+def _is_a_flag(value: Value | None) -> bool:
+    """Whether it is sure to be a bool. A comparison may give a mask."""
+    return (type(value) is Test and value.origin is None) or type(constant(value)) is bool
 
 
 def _is_a_long_table(length: int, members: Iterable[ir.Expr | None]) -> bool:
@@ -107,7 +121,7 @@ class Expressions:
     def operate(self, name: str, operands: list[Value], node: ir.Node) -> Value:
         left, right = (operands[0], operands[-1]) if operands else (NONE, NONE)
         if type(left) is Const and type(right) is Const:
-            folded = self._fold(name, operands)
+            folded = self._fold(name, operands, node)
             if folded is not None:
                 return folded
         instance = left if type(left) is Obj else only(left)
@@ -115,13 +129,18 @@ class Expressions:
             method = f"__{name.rstrip('_')}__"
             if instance.cls.lookup(method):
                 return self.m.calls.method(left, method, Arguments(operands[1:]), node)
+        if name in ("or_", "and_") and (_is_a_flag(only(left)) or _is_a_flag(only(right))):
+            first, second = map(self.m.conditions.truth, operands)
+            test = Test()
+            test.holds = first | second if name == "or_" else first & second
+            return self.m.operate(name, Arguments(operands), node, test)
         if name in ("add", "mul", "or_"):
             joined = self.m.containers.combine(name, left, right, node)
             if joined is not None:
                 return joined
         return self.m.operate(name, Arguments(operands), node)
 
-    def _fold(self, name: str, operands: list[Value]) -> Const | None:
+    def _fold(self, name: str, operands: list[Value], node: ir.Node) -> Const | None:
         values: list[Any] = [operand.value for operand in operands if type(operand) is Const]
         if len(values) < len(operands):
             return None
@@ -129,7 +148,8 @@ class Expressions:
             text = "".join(map(str, values))
             return Const(text) if len(text) <= MAX_FOLDED_TEXT else None
         # A number that a loop changes would otherwise keep the value of the first two passes.
-        if name in FOLDED and self.m.loop is None and all(isinstance(value, (int, float)) for value in values):
+        is_fixed = self.m.loop is None or _is_a_length(node)
+        if name in FOLDED and is_fixed and all(isinstance(value, (int, float)) for value in values):
             try:
                 number = getattr(operator, name)(*values)
             except ArithmeticError:

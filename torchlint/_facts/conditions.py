@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from torchlint._engine.events import Computation, Pass
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, Unknown
@@ -71,6 +71,16 @@ def asks_for_a_graph(guard: Guard) -> bool:
     """Whether it depends on a test such as `x.requires_grad` or `torch.is_grad_enabled()`."""
     asked = (obj for unknown in spelled_out(guard) for obj in tested(unknown))
     return any((obj.origin.name if obj.origin else obj.name) in GRAPH_TESTS for obj in asked)
+
+
+def asks_for_the_type(guard: Guard, values: Iterable[Value]) -> bool:
+    """Whether it depends on a test such as `isinstance(x, float)` or `torch.is_tensor(x)` of one of the values."""
+    asked: list[Value] = []
+    for unknown in spelled_out(guard):
+        asked += tested(unknown) if unknown.question == "isinstance" else ()
+        calls = (obj.origin for obj in tested(unknown) if obj.origin and obj.origin.name in ("is_tensor", "type"))
+        asked += (value for call in calls for value in call.arguments.positional)
+    return not {*candidates(values)}.isdisjoint(candidates(asked))
 
 
 def spelled_out(guard: Guard) -> set[Unknown]:

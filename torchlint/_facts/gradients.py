@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from torchlint._engine.classes import Class
 from torchlint._engine.events import Call, Computation, Event, Gap, Operation, Read
 from torchlint._engine.guards import Guard, any_of
 from torchlint._engine.limits import LIMITS
 from torchlint._engine.losses import LossKind
+from torchlint._engine.reach import words_of
 from torchlint._engine.values import Obj, Value, candidates, objects
 from torchlint._facts.answers import Answer, Doubt
 from torchlint._facts.containment import Weights
@@ -213,11 +215,16 @@ class Gradients:
 
     @cached_property
     def _fills(self) -> list[Event]:
-        """A `backward()` of what was not known for a tensor counts too."""
-        trace = self._trace
+        """A `backward()` of what was not known for a tensor counts too.
+
+        So does a call of an object through a base that is out of sight, if one of its own methods runs backward.
+        """
+        trace, backpropagates = self._trace, cache(_has_a_method_that_backpropagates)
         return [
             *(backward for backward in trace.of(Backward) if backward.accumulates),
             *(call for call in (*trace.of(Call), *trace.of(Operation)) if "backward" in call.name),
+            *(call for call in trace.of(Call) if call.callee and backpropagates(call.callee.cls)),
+            *(forward for forward in trace.of(Forward) if backpropagates(forward.module.cls)),
             *(clear for clear in trace.of(ZeroGrad) if clear.assigns),
             *(write for write in trace.of(Write) if GRADIENT in root(write.target).roles and write.name not in CLAMPS),
             *self._rewrites,
@@ -265,6 +272,12 @@ class Gradients:
 def _is_input(tensor: Obj) -> bool:
     """Whether it is a tensor that the code computed, such as a perturbation, and no parameter."""
     return is_tensor(tensor) and tensor.origin is not None and PARAMETER not in root(tensor).roles
+
+
+def _has_a_method_that_backpropagates(cls: Class | None) -> bool:
+    methods = [(base.module, method) for base in cls.mro for method in base.methods.values()] if cls else []
+    words = words_of(methods, ()) if methods else frozenset[str]()
+    return words is None or "backward" in words
 
 
 def _may_run_backward(step: Step) -> bool:

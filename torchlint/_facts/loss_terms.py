@@ -11,7 +11,7 @@ from torchlint._engine.guards import NEVER, Guard
 from torchlint._engine.limits import LIMITS
 from torchlint._engine.values import Counter, Dict, Obj, Seq, Value, candidates, objects
 from torchlint._facts.answers import Answer, Doubt
-from torchlint._facts.conditions import asks_for_a_graph
+from torchlint._facts.conditions import asks_for_a_graph, asks_for_the_type
 from torchlint._facts.graph import function_of, is_differentiable, is_forward, is_index, sources, weights_used
 from torchlint._models import tables
 from torchlint._models.contexts import grad_enabled
@@ -232,6 +232,8 @@ def _is_computed(target: Obj) -> bool:
 def _cuts(origin: Computation) -> bool:
     if isinstance(origin.result, View):
         return origin.name in tables.DETACHING and origin.name != "Variable"
+    if origin.name == "tensor" and asks_for_the_type(origin.guard, origin.arguments.positional[:1]):
+        return False  # it wraps what is a plain number already, so any cut lies further back
     return isinstance(origin, Operation) and not is_differentiable(origin)
 
 

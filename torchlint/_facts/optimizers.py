@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from torchlint._engine.events import Call, Event, Pass, Store
-from torchlint._engine.guards import ALWAYS, NEVER, any_of
+from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
 from torchlint._engine.losses import FROM_LIMITS, LossKind
 from torchlint._engine.values import Obj, candidates, constant
 from torchlint._facts.answers import Answer, Doubt
@@ -141,11 +141,19 @@ class Optimizers:
         trace = self._trace
         writes: list[Write | Rebind] = [w for w in trace.between(Write, after, before) if "clamp" not in w.name]
         seen = any_of(
-            ALWAYS if write.guard.selective else write.guard
+            self._whatever_the_layer(write)
             for write in (*writes, *trace.between(Rebind, after, before))
             if trace.containment.may_overlap(write.target, weights)
         )
         return Answer(seen, self._by_code_in_sight([weights], after, before, RESTORING_WORDS))
+
+    def _whatever_the_layer(self, write: Write | Rebind) -> Guard:
+        """The paths of a write, apart from the tests by which a loop picks layers, as `hasattr(layer, ...)` does."""
+        if write.guard.selective:
+            return ALWAYS
+        holders = self._trace.containment.ancestors(extent(write.target))
+        is_picked = write.loop is not None and not write.loop.members().isdisjoint(holders)
+        return write.loop.guard if write.loop and is_picked else write.guard
 
     def is_continued(self, build: BuildOptimizer, current: Pass) -> Answer:
         """Whether an optimizer that a pass builds is given an earlier state, or takes steps out of sight."""

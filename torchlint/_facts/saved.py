@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from torchlint._engine.events import Call, Computation, Event, Operation, Read
 from torchlint._engine.values import REPRESENTATIVE, Obj, Seq, Value, candidates, constant
 from torchlint._facts.graph import Use, function_of, weights_used
+from torchlint._facts.layers import dropout_rate
 from torchlint._facts.places import target_torch
 from torchlint._models import tables
 from torchlint._models.events import Forward, Rebind, Step, Write
 from torchlint._models.modules import layer_of, option
-from torchlint._models.tensors import View, is_weight, root, views
+from torchlint._models.tensors import INPLACE, View, is_weight, root, views
 
 if TYPE_CHECKING:
     from torchlint._facts.trace import Trace
@@ -33,6 +34,16 @@ def runs_in_place(event: Computation) -> bool:
     if isinstance(event, Forward) and event.name in tables.INPLACE_POSITIONS:
         flag = option(event.module, tables.INPLACE_POSITIONS[event.name], "inplace")
     return flag is not None and constant(flag, True) is not False
+
+
+def rate_of_dropping(trace: Trace, write: Event) -> Value | None:
+    """The rate of the dropout that makes a write, if one does. At a rate of 0 it writes nothing."""
+    if not isinstance(write, Write) or write.name != INPLACE:
+        return None
+    call = trace.between(Computation, 0, write.time)[-1]
+    if isinstance(call, Forward):
+        return dropout_rate(call.module)
+    return call.arguments.get(1, "p") if call.name in tables.DROPOUTS else None
 
 
 def saved_by(event: Computation) -> Iterator[Saved]:

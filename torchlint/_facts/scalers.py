@@ -47,10 +47,15 @@ class Scalers:
         nodes = {node.event.result: node.guard for node in self._trace.graph.nodes(backward)} if scalings else {}
         return any_of(nodes.get(loss, NEVER) & s.enabled for s in scalings for loss in candidates([s.subject]))
 
-    def scaled_before(self, event: Event, step: Step) -> list[Backward]:
-        """The scaled backward passes whose gradients are waiting for `step` at an event."""
-        start = step.optimizer.time if step.optimizer.origin else 0
-        return [b for b in self._trace.gradients.applied(step) if start < b.time < event.time and self.scaled(b)]
+    def scaled_before(self, event: Event, step: Step) -> Iterator[tuple[Guard, Backward]]:
+        """The scaled backward passes, latest first, whose gradients wait for `step` at an event, and on which paths."""
+        trace, start = self._trace, step.optimizer.time if step.optimizer.origin else 0
+        for backward in reversed(trace.gradients.applied(step)):
+            if start < backward.time < event.time and (scaled := self.scaled(backward)):
+                clears = trace.between(ZeroGrad, backward.time, event.time)
+                waiting = scaled - any_of(clear.guard for clear in clears if trace.gradients.empties(clear, step))
+                if waiting and (step.scaler or step.by or trace.training.applies(step, backward)):
+                    yield waiting, backward
 
     def _scales(self, scaling: Scaling) -> bool:
         """Whether it is a scaler's `scale`. Other things have a method of that name too."""

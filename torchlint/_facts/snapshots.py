@@ -11,7 +11,7 @@ from torchlint._engine.events import ONE_OF, Call, Event, Operation, Read, Store
 from torchlint._engine.guards import Guard
 from torchlint._engine.values import REPRESENTATIVE, Count, Dict, Obj, Value, candidates, objects
 from torchlint._facts.containment import FOREVER, extent
-from torchlint._facts.graph import is_detached
+from torchlint._facts.graph import is_detached, sources
 from torchlint._facts.keeping import outlives
 from torchlint._facts.places import Located, dotted_name, pass_of, seen_from, shared_loops, site, subject
 from torchlint._facts.storage import Change, part_of
@@ -132,10 +132,12 @@ class Snapshots:
         return next((read for when, read in self.reads_between(alias, after) if when.meets(guard)), None)
 
     def is_saved_in_time(self, kept: KeptView, change: Change) -> bool:
-        """Whether it goes to a file before the weights change."""
-        return any(
-            isinstance(read, Save) and read.time < change.event.time for _, read in self._storage.reads(kept.alias)
-        )
+        """Whether it goes to a file before the weights change. A limit may hide that behind a stand-in."""
+        reads = [read for _, read in self._storage.reads(kept.alias) if read.time < change.event.time]
+        stand_ins = {read.result for read in reads if isinstance(read, Call) and _is_cut_off(read)}
+        saves = self._trace.between(Save, kept.alias.time, change.event.time) if stand_ins else []
+        is_hidden = any(not stand_ins.isdisjoint(sources(save.operands, kept.alias.time)) for save in saves)
+        return is_hidden or any(isinstance(read, Save) for read in reads)
 
     def is_frozen(self, kept: KeptView) -> bool:
         return bool(self._trace.training.frozen(kept.alias, kept.store.time))

@@ -18,12 +18,14 @@ from torchlint._engine.paths import has_path
 from torchlint._engine.values import Obj
 from torchlint._facts.answers import Answer
 from torchlint._facts.conditions import tested
+from torchlint._facts.finished_loops import as_finished_loops_allow
 from torchlint._facts.fixed_flags import as_the_flags_allow
 from torchlint._facts.losses import subjects_of
 from torchlint._facts.places import text
 from torchlint._facts.roles import has_conflicting_roles, is_ruled_out_by_a_test
 from torchlint._facts.trace import Trace
 from torchlint._models.library import TorchLibrary
+from torchlint._models.tables import TENSOR
 from torchlint._project.summaries import effects_of
 
 #: Code that reaches none of these leaves weights, gradients and modes as they are.
@@ -37,6 +39,8 @@ class Witness(NamedTuple):
     assumptions: Sequence[str]
     #: The time of the last event of its story.
     end: int
+    #: The time of its cause.
+    cause_time: int
 
 
 class Verdict(NamedTuple):
@@ -68,7 +72,8 @@ def witness_of(report: Report) -> Witness:
     assumptions = [*filter(None, report.assumes)]
     assumptions += [words for answer in report.absent for when, words in answer.assumptions if when.meets(path)]
     end = max((place.time for place in places if isinstance(place, Event | Obj)), default=0)
-    return Witness(path, objects, report.absent, [*dict.fromkeys(assumptions)], end)
+    cause_time = report.cause.at.time if isinstance(report.cause.at, Event) else 0
+    return Witness(path, objects, report.absent, [*dict.fromkeys(assumptions)], end, cause_time)
 
 
 def judge(trace: Trace, report: Report) -> Verdict | None:
@@ -91,8 +96,11 @@ def weigh(trace: Trace, report: Report) -> Verdict | Withdrawal:
         if doubt := next((doubt for doubt in answer.doubts if doubt.guard.meets(witness.path)), None):
             return Withdrawal("what it claims never happens may happen out of sight", doubt.loss)
     files = dict.fromkeys(frame.module for note in (report.cause, *report.story) for frame in note.at.frame.stack())
+    path = as_the_flags_allow(witness.path, files)
+    if isinstance(report.cause.at, Event):
+        path = as_finished_loops_allow(trace, path, report.cause.at)
     # Last, since the search may use up the rule's work.
-    if not _holds_when_spelled_out(as_the_flags_allow(witness.path, files)):
+    if not _holds_when_spelled_out(path):
         return _NO_PATH
     assumptions = [*witness.assumptions, *filter(None, [trace.assumption])]
     if (loss := next(_limits_reached(trace, witness), None)) is not None:
@@ -120,6 +128,8 @@ def _limits_reached(trace: Trace, witness: Witness) -> Iterator[InformationLoss]
     for loss in losses.all:
         if loss.time < witness.end and _may_end_the_path(loss) and loss.guard.meets(witness.path):
             yield loss
+        if loss.kind is LossKind.SKIPPED_PASSES and loss.time < witness.cause_time:
+            yield from (loss for obj in witness.objects if _may_make_another(loss, obj))
 
     def hidden_answer(unknown: Unknown) -> InformationLoss | None:
         return next(filter(None, map(losses.made_by_a_limit, tested(unknown))), None)
@@ -127,6 +137,12 @@ def _limits_reached(trace: Trace, witness: Witness) -> Iterator[InformationLoss]
     hidden = [*filter(None, map(hidden_answer, witness.path.unknowns()))]
     if hidden and not has_path([witness.path], lambda unknown: hidden_answer(unknown) is None):
         yield hidden[0]
+
+
+def _may_make_another(loss: InformationLoss, obj: Obj) -> bool:
+    """Whether skipped passes are of the loop that computed a tensor, so that another may come out of it."""
+    is_its_loop = obj.loop is not None and obj.loop.loop.node is loss.node
+    return is_its_loop and TENSOR in obj.roles and obj.time <= loss.time and loss.frame in obj.frame.stack()
 
 
 def _may_end_the_path(loss: InformationLoss) -> bool:

@@ -374,8 +374,7 @@ class TorchLibrary:
     def store_attribute(self, obj: Obj, name: str, value: Value, node: ir.Node) -> bool:
         if obj.cls is None and obj.kind is None:
             return self._tensors.store_attribute(obj, name, value, node)
-        self._modules.replace_member(obj, name, value)
-        return False
+        return self._modules.store_attribute(obj, name, value, node)
 
     def subscript(self, obj: Obj, key: Value, node: ir.Node) -> Value | None:
         return self._tensors.subscript(obj, key, node)

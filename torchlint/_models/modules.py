@@ -255,10 +255,14 @@ class Modules:
             return self._weight_as_read(obj, name, node)
         return self._modes.read(obj, node) if name == "training" and may_be_module else None
 
-    def replace_member(self, module: Obj, name: str, value: Value) -> None:
+    def store_attribute(self, module: Obj, name: str, value: Value, node: ir.Node) -> bool:
+        if name == "training" and MODULE in module.roles and not (module.cls and module.cls.lookup(name)):
+            self._modes.assign(module, value, node)
+            return True
         members, old = module.attrs.get(MEMBERS), module.attrs.get(name)
         if isinstance(members, Seq) and old is not None:
             self.m.set(members, "items", tuple(i._replace(value=value) if i.value is old else i for i in members.items))
+        return False
 
     def method(self, module: Obj, name: str, arguments: Arguments, node: ir.Node) -> Value | None:
         """The methods whose names reveal a module, whatever the receiver is known to be."""

@@ -211,6 +211,8 @@ LAYER_FUNCTIONS = {
         ).split()
     )
 }
+#: They give a `PackedSequence`, whose `data` is a field and keeps the graph.
+PACKING = _names("pack_padded_sequence pack_sequence PackedSequence")
 #: Where `inplace` stands among a layer's arguments.
 INPLACE_POSITIONS = {
     **{f"torch.nn.{name}": 0 for name in "ReLU ReLU6 SELU SiLU Mish Hardswish Hardsigmoid".split()},

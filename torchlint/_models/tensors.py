@@ -62,6 +62,16 @@ def is_tensor(obj: Obj) -> bool:
     return type(obj) is View or TENSOR in obj.roles or not WEIGHT_ROLES.isdisjoint(obj.roles)
 
 
+def _is_packed(obj: Obj) -> bool:
+    """Whether it is a `PackedSequence`, which a recurrent layer also gives where it gets one."""
+    while isinstance(obj, View) and obj.operation in tables.CONVERSIONS:
+        obj = obj.base
+    if obj.origin is not None:
+        return obj.origin.name in tables.PACKING
+    call = obj.owner.origin if obj.owner is not None and constant(obj.key) == 0 else None
+    return call is not None and any(map(_is_packed, candidates([call.arguments.get(0, "input")])))
+
+
 def _is_plain_index(key: Value | None) -> bool:
     key = only(key)
     if isinstance(key, Seq):
@@ -209,6 +219,8 @@ class Tensors:
 
     def attribute(self, obj: Obj, name: str, node: ir.Node) -> Value | None:
         m = self.m
+        if name == "data" and _is_packed(obj):
+            return self.index(obj, Const(0), node)
         if name in ("data", "T", "mT"):
             return self.view(obj, name, node)
         tensor = itself(obj)

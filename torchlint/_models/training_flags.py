@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
-from torchlint._engine.events import Enter
+from torchlint._engine.events import Enter, Store
 from torchlint._engine.guards import ALWAYS, NEVER, Guard
 from torchlint._engine.machine import Machine
 from torchlint._engine.values import Obj, Value
@@ -16,6 +17,8 @@ from torchlint._syntax import ir
 #: The question whether a model was in train mode before any switch in sight.
 STARTS_TRAINING = "starts in train mode"
 SWITCHES = ("mode switches",)
+#: The slot of the assignments to `training`, which reach no layer of the module.
+ASSIGNMENTS = ("mode assignments",)
 VALIDATION = "validation"
 MAX_NESTING = 12
 
@@ -25,11 +28,18 @@ class TrainingFlags:
         self.m = machine
 
     def switch(self, module: Obj, training: Guard, node: ir.Node) -> None:
+        self.m.emit(SetMode(module, training), node)
+        self._keep(module, SWITCHES, training)
+
+    def assign(self, module: Obj, value: Value, node: ir.Node) -> None:
+        """`module.training = value`, which holds only until the next switch."""
         m = self.m
-        event = m.emit(SetMode(module, training), node)
-        switches = module.attrs.get(SWITCHES)
-        earlier = switches.events if isinstance(switches, _Switches) else ()
-        m.put(module.attrs, SWITCHES, _Switches((*earlier, event)))
+        m.statements.record(Store("attribute", module, "training", value, m.flatten([value], node)), node)
+        self._keep(module, ASSIGNMENTS, m.conditions.truth(value))
+
+    def _keep(self, module: Obj, slot: Hashable, training: Guard) -> None:
+        m = self.m
+        m.put(module.attrs, slot, _Switches((*_switches_in(module, slot), _Switch(m.time, m.guard, training))))
 
     @contextmanager
     def validating(self, module: Obj, node: ir.Node) -> Iterator[None]:
@@ -47,9 +57,8 @@ class TrainingFlags:
         while len(lineage) < MAX_NESTING and (parent := _parent(lineage[-1])) is not None and parent not in lineage:
             lineage.append(parent)
         training = self.m.conditions.unknown(STARTS_TRAINING, lineage[-1])
-        found = (member.attrs.get(SWITCHES) for member in lineage)
-        switches = [event for kept in found if isinstance(kept, _Switches) for event in kept.events]
-        for switch in sorted(switches, key=lambda event: event.time):
+        switches = [switch for member in lineage for switch in _switches_in(member, SWITCHES)]
+        for switch in sorted([*switches, *_switches_in(module, ASSIGNMENTS)], key=lambda switch: switch.time):
             training = (training - switch.guard) | (switch.guard & switch.training)
         training = self.m.conditions.bounded(training)
         if training is ALWAYS:
@@ -57,11 +66,21 @@ class TrainingFlags:
         return self.m.expressions.outcome(training, node)
 
 
-class _Switches(Value):
-    __slots__ = ("events",)
+class _Switch(NamedTuple):
+    time: int
+    guard: Guard
+    training: Guard
 
-    def __init__(self, events: tuple[SetMode, ...]) -> None:
-        self.events = events
+
+class _Switches(Value):
+    __slots__ = ("made",)
+
+    def __init__(self, made: tuple[_Switch, ...]) -> None:
+        self.made = made
+
+
+def _switches_in(module: Obj, slot: Hashable) -> tuple[_Switch, ...]:
+    return kept.made if isinstance(kept := module.attrs.get(slot), _Switches) else ()
 
 
 def _parent(module: Obj) -> Obj | None:

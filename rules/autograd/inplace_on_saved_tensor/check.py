@@ -17,6 +17,7 @@ from torchlint.api import (
     Trace,
     Write,
     callee,
+    constant,
     objects,
     root,
     saved_by,
@@ -28,6 +29,7 @@ from torchlint.provisional import (
     Use,
     asks_for_a_graph,
     candidates,
+    defaults_of,
     escapes_the_version_check,
     from_train_mode,
     is_augmented,
@@ -36,6 +38,7 @@ from torchlint.provisional import (
     is_sure_tensor,
     is_weight,
     needs_a_flag_from_the_caller,
+    rate_of_dropping,
     returned_by_forward,
     views,
     weights_used,
@@ -84,7 +87,8 @@ class InplaceOnSavedTensor(BuiltInRule):
     ## Limits
     Only operations whose saved tensors are known count, so the inside of a model that is out of sight does not. Nor
     does a view that may be a copy, or a backward pass with `inputs=`, or a write under a test such as
-    `torch.is_grad_enabled()`. In a `forward` whose caller is out of sight, the finding is `likely`.
+    `torch.is_grad_enabled()`. In a `forward` whose caller is out of sight, the finding is `likely`. So it is for
+    a dropout whose rate may be 0.
 
     ## Preview
     Such a `forward` writes only if one of its arguments is true, as `inplace` is for inference.
@@ -126,6 +130,8 @@ def _overwrites(trace: Trace) -> Overwrites:
     found: Overwrites = {}
     augmented = [(each, each.arguments.get(0)) for each in trace.computing(AUGMENTED) if is_augmented(each)]
     for event, target in (*((write, write.target) for write in trace.of(Write)), *augmented):
+        if constant(rate_of_dropping(trace, event)) == 0:
+            continue
         for when, tensor in objects(target, event.guard):
             may_be_a_number = not isinstance(event, Write) and root(tensor).origin is None and root(tensor).owner
             if not is_weight(tensor) and not _may_be_a_copy(tensor) and not may_be_a_number:
@@ -156,6 +162,14 @@ def _trained_uses(trace: Trace, saver: Computation, saved: Saved, guard: Guard) 
             return
 
 
+def _assumption(trace: Trace, write: Event, end: Read) -> str | None:
+    rate = rate_of_dropping(trace, write)
+    may_be_off = rate is not None and not any(defaults_of(rate))
+    if isinstance(end, Backward):
+        return "its rate is above 0" if may_be_off else None
+    return "this model is trained with a rate above 0" if may_be_off else "this model is trained"
+
+
 def _report(trace: Trace, use: Use, saver: Computation, tensor: Obj, write: Event, target: Obj, end: Read) -> Report:
     is_silent, frozen = escapes_the_version_check(write, target), is_frozen(trace, use)
     effect = "the gradients are silently wrong" if is_silent else "the backward pass raises"
@@ -172,6 +186,6 @@ def _report(trace: Trace, use: Use, saver: Computation, tensor: Obj, write: Even
         path=from_train_mode(use.guard) - frozen.yes,
         about=[tensor],
         absent=[frozen],
-        assumes=[None if isinstance(end, Backward) else "this model is trained"],
+        assumes=[_assumption(trace, write, end)],
         preview=not isinstance(end, Backward) and needs_a_flag_from_the_caller(write.guard),
     )

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from torchlint.api import NEVER, Backward, Note, Report, Step, Trace, role_source, tables, text
+from torchlint.api import ALWAYS, NEVER, Backward, Note, Report, Step, Trace, any_of, role_source, tables, text
 from torchlint.provisional import subject
 
 from ...base import BuiltInRule
@@ -72,10 +72,12 @@ def _uncleared(trace: Trace, backward: Backward, step: Step, again: Step | None)
     gradients, last, optimizer = trace.gradients, again or step, step.optimizer
     if trace.purposes.is_a_benchmark(backward):
         return
+    # A second step on the very same gradients is no sum of old and new ones.
+    adding = any_of(later.guard for later in gradients.applied(again)) if again else ALWAYS
     for owned in trace.training.owned(step):
         is_seen = owned.seen and role_source(optimizer, tables.OPTIMIZER) == "seen"
         for when, use in trace.training.sample_received(backward, (owned.guard, owned.weights)):
-            path = when & step.guard & last.guard
+            path = when & step.guard & last.guard & adding
             if not trace.possible(path):
                 continue
             if path.meets(gradients.cleared_in_sight(use.weights, optimizer, backward, again)):

@@ -148,7 +148,8 @@ def _never_reset(overlap: Overlap) -> Iterator[Report]:
                 "start each pass from a fresh model or a `copy.deepcopy`",
                 [(step, "changes them for good")],
                 overlap.updated_by(step) & overlap.updated_by(later),
-                overlap.trace.optimizers.are_restored(overlap.weights, step.time, later.time),
+                overlap.trace.optimizers.are_restored(overlap.weights, step.time, later.time)
+                | overlap.lacks_gradients(step),
                 assumes="the passes are meant to be independent",
                 preview=not is_compared,
             )

@@ -67,7 +67,7 @@ class ClipBeforeUnscale(BuiltInRule):
             if step is None or scalers.reads_the_scale([clipping.limit]):
                 continue
             cause = Note(clip, "clips the scaled gradients", "clip")
-            for backward in reversed(scalers.scaled_before(clip, step)):
+            for scaled, backward in scalers.scaled_before(clip, step):
                 yield Report(
                     cause,
                     f"`{text(callee(clip))}` clips gradients that are still scaled, so the limit is far too low",
@@ -78,7 +78,7 @@ class ClipBeforeUnscale(BuiltInRule):
                         Note(step, "applies what is left after unscaling", "step"),
                     ],
                     fix=partial(unscale_first, trace, backward, clip, step),
-                    path=scalers.scaled(backward) & clip.guard & step.guard,
+                    path=scaled & clip.guard & step.guard,
                     absent=[scalers.are_unscaled(backward, clip, step)],
                 )
 
