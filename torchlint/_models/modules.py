@@ -256,11 +256,8 @@ class Modules:
         return self._modes.read(obj, node) if name == "training" and may_be_module else None
 
     def store_attribute(self, module: Obj, name: str, value: Value, node: ir.Node) -> bool:
-        """Whether that is all of the assignment."""
-        frame = self.m.frame
-        is_presetting = name == "training" and MODULE in module.roles and frame.name == "__init__"
-        if is_presetting and module is next(iter(frame.arguments.values()), None):
-            self._modes.preset(module, value, node)
+        if name == "training" and MODULE in module.roles and not (module.cls and module.cls.lookup(name)):
+            self._modes.assign(module, value, node)
             return True
         members, old = module.attrs.get(MEMBERS), module.attrs.get(name)
         if isinstance(members, Seq) and old is not None:
