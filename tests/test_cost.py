@@ -386,27 +386,3 @@ def test_words_are_not_searched_through_too_many_star_imports(tmp_path, monkeypa
     words = summaries.words_reached([(module, module.bindings["main"][0])], [], 10)
     assert "step" in words if parsed else words is None
     assert sum(each.is_parsed for each in project._modules.values()) == 1 + parsed
-
-
-@pytest.mark.parametrize(("deed", "is_run_in_full_again"), [("log()", False), ("net.eval()", True)])
-def test_a_call_that_outran_its_allowance_gets_a_small_one_unless_it_acts_on_training(
-    tmp_path, deed, is_run_in_full_again
-):
-    (tmp_path / "deeds.py").write_text(f"def do(net):\n    {deed}\n")
-    (tmp_path / "chores.py").write_text(
-        f"import deeds\ndef chore():\n    return {' + '.join(['kit.ask()'] * 10)}\n"
-        f"def prepare(net):\n    deeds.do(net); {'chore(); ' * 40}\n"
-    )
-    path, passes = tmp_path / "main.py", []
-    path.write_text(
-        "import chores, torch\nnet = torch.nn.Linear(1, 1)\nfor x in data:\n    chores.prepare(net)\n    x.backward()\n"
-    )
-
-    def count(run):
-        passes.extend(event.loop.repeats for event in run.events if getattr(event, "name", "") == "ask")
-
-    project = Project()
-    Roots(Machine(project, project.module(path), TorchLibrary), count).run()
-    first, second = passes.count(False), passes.count(True)
-    assert 100 < first < 400
-    assert second == first if is_run_in_full_again else 0 < second < first / 4

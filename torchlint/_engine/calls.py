@@ -10,7 +10,6 @@ from torchlint._engine.budget import DEEP, GLANCE
 from torchlint._engine.classes import Class
 from torchlint._engine.events import Call, Frame, Operation
 from torchlint._engine.guards import NEVER
-from torchlint._engine.limits import LIMITS
 from torchlint._engine.losses import LossKind
 from torchlint._engine.main_calls import arguments_as_a_root
 from torchlint._engine.managers import may_be_a_manager
@@ -72,8 +71,6 @@ class Calls:
         self.refused_training: set[ir.FunctionDef] = set()
         #: The checked file's functions that train, perhaps only through one that it imports.
         self.always_followed: frozenset[ir.FunctionDef] = frozenset()
-        #: Each function with the call of it that outran its allowance. It is undone with the root.
-        self._too_large: dict[Hashable, bool] = {}
 
     def call(self, callee: Value, arguments: Arguments, node: ir.Node) -> Value:
         m = self.m
@@ -234,27 +231,11 @@ class Calls:
                 result = self._run(function, blank, node, m.budget.renew(definition.summary.size), True, on_yield)
                 self.covered.add(definition)
                 return result
-            if limit is not None and has_own_allowance and not (is_essential or is_root or on_yield):
-                return self._run_on_an_allowance(function, arguments, node, limit)
             if limit is not None:
                 return self._run(function, arguments, node, limit, is_essential, on_yield)
         result = self._not_followed(function, arguments, node, is_refused=not is_placeholder)
         if on_yield is not None:
             m.loops.iterate(result, node, on_yield)
-        return result
-
-    def _run_on_an_allowance(self, function: Function, arguments: Arguments, node: ir.Node, limit: int) -> Value:
-        """A call that was too large for a deep allowance, and did nothing to training, gets a shallow one next time."""
-        m, budget, place = self.m, self.m.budget, (function.node, node)
-        if place in self._too_large:
-            return self._run(
-                function, arguments, node, min(limit, budget.steps + LIMITS.shallow_allowance), False, None
-            )
-        refusals, start = budget.refusals, len(m.events)
-        result = self._run(function, arguments, node, limit, False, None)
-        was_cut_short = budget.depth is DEEP and budget.steps > limit and budget.refusals > refusals
-        if was_cut_short and not any(map(m.library.acts_on_training, m.events[start:])):
-            m.put(self._too_large, place, True)
         return result
 
     def _may_act_on_training(self, function: Function) -> bool:
