@@ -1,6 +1,7 @@
-"""What is known of a loop once it is over: the last of its passes was the last, and the others were not.
+"""What is known of a loop once it is over: the last of its passes was the last.
 
-The engine leaves a test such as `i == n - 1` or `i < len(layers) - 1` open in each pass that it samples.
+The engine leaves a test such as `i == n - 1` or `i < len(layers) - 1` open in each pass that it samples. It stays open
+for the first: where an inner loop runs once, the layer of that pass stands for the last one too.
 """
 
 from __future__ import annotations
@@ -28,15 +29,15 @@ class _LastPassTest(NamedTuple):
 
 
 def as_finished_loops_allow(trace: Trace, path: Guard, event: Event) -> Guard:
-    """The paths on which each loop that is over at an event has answered such tests truly."""
+    """The paths on which each loop that is over at an event has answered such tests truly in its last pass."""
     tests = trace.shared(_last_pass_tests) if path is not ALWAYS else {}
     asked = spelled_out(path) if tests else set()
     for loop, own in tests.items():
         last = own[-1].current
         if loop.time < event.time and pass_of(event, loop) is None and not _builds_for_all_passes(last):
             for current, says_so in own:
-                if not asked.isdisjoint(says_so.unknowns()):
-                    path &= says_so if current is last else ~says_so
+                if current is last and not asked.isdisjoint(says_so.unknowns()):
+                    path &= says_so
     return path
 
 
