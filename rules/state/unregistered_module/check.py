@@ -63,8 +63,7 @@ class UnregisteredModule(BuiltInRule):
     code out of sight is given them, and where the method that sets the attribute deletes it again. These are taken to
     be hidden on purpose:
 
-    - a teacher: a layer that is frozen or that the constructor puts in eval mode, or a model from elsewhere that gets
-      no gradients;
+    - a teacher: a layer that is frozen, or a model from elsewhere that gets no gradients;
     - one model alone in a list;
     - a copy that is taken after the constructor has run.
 
@@ -111,18 +110,11 @@ def _needs_registering(trace: Trace, module: Obj, layer: Obj) -> bool:
         return False
     if layer.birth.implies(trace.training.frozen(layer, math.inf)):
         return False
-    switches = [switch for switch in trace.of(SetMode) if not switch.training]
     if any(method.module is module for method in module_methods(layer)):
-        return not any(_sets_aside(switch, module, layer) for switch in switches)
-    evaluated = (switch.module for switch in switches)
+        return True
+    evaluated = (switch.module for switch in trace.of(SetMode) if not switch.training)
     learns = any(trace.training.receives(backward, (ALWAYS, layer)) for backward in trace.of(Backward))
     return learns and not any(trace.containment.within(layer, model) for model in evaluated)
-
-
-def _sets_aside(switch: SetMode, module: Obj, layer: Obj) -> bool:
-    """Whether the module's constructor puts the layer in eval mode. In a plain container, `train()` passes it by."""
-    is_while_built = any(each.module is module and each.name == "__init__" for each in module_methods(switch))
-    return switch.module is layer and is_while_built and layer.birth.implies(switch.guard)
 
 
 def _is_a_snapshot(layer: Obj) -> bool:
