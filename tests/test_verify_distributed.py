@@ -25,7 +25,7 @@ def test_the_verdict_follows_what_the_ranks_do_and_the_weights_stay_the_same(tmp
         **{name: "confirmed" if name.startswith("on/") else "refuted" for name in SWITCHED},
         **dict.fromkeys([*ungrouped, *HANGS], "confirmed"),
         "crashes.py": "inconclusive",
-    }, entries
+    }, "\n".join(f"{name}: {entry['evidence']}" for name, entry in entries.items())
     for name, evidence in EVIDENCE.items():
         assert evidence in entries[name]["evidence"]
     del entries["crashes.py"]  # its other rank may be ended before the flagged line, and then a snippet is tried
