@@ -139,7 +139,7 @@ class Loops:
         start = len(m.events)
         for position, item in enumerate(items):
             later = item.stands_for is Count.LATER
-            if later and done and (repeating or (m.changes == changes and not self._would_be_left_out(item, start))):
+            if later and done and (repeating or m.changes == changes) and not self._would_be_left_out(item, start):
                 continue
             if later and done and m.budget.spent:
                 m.budget.refusals += 1
@@ -162,9 +162,10 @@ class Loops:
         return exits
 
     def _would_be_left_out(self, item: Item, start: int) -> bool:
-        """Whether a later member was built in sight, and the events since `start` switched or stepped the first."""
+        """Whether a later member was built in sight, and the first was only switched, or the like, since `start`."""
         is_built = any(obj.origin and (obj.kind or obj.cls) for obj in candidates(flatten([item.value])))
-        return is_built and any(map(self.m.library.acts_on_training, self.m.events[start:]))
+        library, events = self.m.library, self.m.events[start:] if is_built else []
+        return any(map(library.acts_on_training, events)) and not any(map(library.is_training, events))
 
     def _skip(self, items: Sequence[Item], node: ir.Node) -> None:
         code = node.body if isinstance(node, (ir.For, ir.While)) else ()
