@@ -3,6 +3,7 @@
 A short literal collection is unrolled. Any other loop runs once, and a second time if the first pass
 changed state, since most bugs span two passes. Inside a second pass, inner loops run once, so the
 cost grows with the depth of nesting and not with its power. No loop is taken to run zero times.
+A loop that only switches objects which were built in sight always gets both passes, so that none is left out.
 """
 
 from __future__ import annotations
