@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, NamedTuple
 
 from torchlint._engine.conditions import NEGATIONS, shape
-from torchlint._engine.events import Computation, Event, Loop, Pass, passes
+from torchlint._engine.events import Computation, Event, Pass, passes
 from torchlint._engine.guards import ALWAYS, Guard
 from torchlint._engine.values import Count, Counter, Obj, Test, Value, candidates, constant, only
 from torchlint._facts.conditions import spelled_out
@@ -30,14 +30,12 @@ class _LastPassTest(NamedTuple):
 
 def as_finished_loops_allow(trace: Trace, path: Guard, event: Event) -> Guard:
     """The paths on which each loop that is over at an event has answered such tests truly in its last pass."""
-    tests = trace.shared(_last_pass_tests) if path is not ALWAYS else {}
+    tests = trace.shared(_last_pass_tests) if path is not ALWAYS else []
     asked = spelled_out(path) if tests else set()
-    for loop, own in tests.items():
-        last = own[-1].current
-        if loop.time < event.time and pass_of(event, loop) is None and not _builds_for_all_passes(last):
-            for current, says_so in own:
-                if current is last and not asked.isdisjoint(says_so.unknowns()):
-                    path &= says_so
+    for current, says_so in tests:
+        is_over = current.loop.time < event.time and pass_of(event, current.loop) is None
+        if is_over and not asked.isdisjoint(says_so.unknowns()):
+            path &= says_so
     return path
 
 
@@ -46,11 +44,13 @@ def _builds_for_all_passes(last: Pass) -> bool:
     return last.stands_for is Count.FIRST and any(frame.name == "__init__" for frame in last.loop.frame.stack())
 
 
-def _last_pass_tests(trace: Trace) -> dict[Loop, list[_LastPassTest]]:
-    found: dict[Loop, list[_LastPassTest]] = {}
-    for test in filter(None, map(_as_a_last_pass_test, trace.computing(("eq", "ne", "lt", "le", "gt", "ge")))):
-        found.setdefault(test.current.loop, []).append(test)
-    return found
+def _last_pass_tests(trace: Trace) -> list[_LastPassTest]:
+    """The tests of each loop's latest pass."""
+    tests = [*filter(None, map(_as_a_last_pass_test, trace.computing(("eq", "ne", "lt", "le", "gt", "ge"))))]
+    latest = {test.current.loop: test.current for test in tests}
+    return [
+        test for test in tests if test.current is latest[test.current.loop] and not _builds_for_all_passes(test.current)
+    ]
 
 
 def _as_a_last_pass_test(comparison: Computation) -> _LastPassTest | None:

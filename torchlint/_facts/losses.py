@@ -13,7 +13,7 @@ from functools import cache, cached_property, partial
 
 from torchlint._engine.calls import MAY_BE_SUBCLASS
 from torchlint._engine.classes import Class
-from torchlint._engine.events import ONE_OF, Call, Discard, Event, Iterate, Operation, Read, Recall, Store
+from torchlint._engine.events import ONE_OF, Call, Event, Iterate, Operation, Read, Store
 from torchlint._engine.limits import LIMITS
 from torchlint._engine.losses import FROM_LIMITS, InformationLoss, LossKind
 from torchlint._engine.method_order import attributes_set_by
@@ -46,8 +46,6 @@ _ACTS: dict[type, tuple[str, frozenset[str]]] = {
     events.Move: ("module", frozenset({"to", "cuda", "cpu"})),
     events.Forward: ("module", frozenset({"forward"})),
 }
-#: Half of all events are of these types.
-_ACTING_ON_NOTHING = frozenset({Store, Recall, Discard})
 #: Their stand-ins can be used at any later time.
 _LASTING = frozenset({LossKind.MERGED_VALUES, LossKind.UNKNOWN_MEMBER, LossKind.DROPPED_MEMBERS})
 _MODEL_PARTS = WEIGHT_ROLES | {MODULE}
@@ -356,8 +354,8 @@ class Losses:
         stand_ins = {loss.stand_in for loss in self.all if loss.kind in _LASTING and loss.values}
         found: dict[Obj, list[tuple[Event, Words]]] = {}
         for event in self._timeline.of(Event) if stand_ins else ():
-            for obj, acts in self._acts_of(event) if type(event) not in _ACTING_ON_NOTHING else ():
-                for owner in (obj,) if obj.owner is None and type(obj) is Obj else _owners(obj):
+            for obj, acts in self._acts_of(event):
+                for owner in _owners(obj):
                     if owner in stand_ins:
                         found.setdefault(owner, []).append((event, acts))
         return found

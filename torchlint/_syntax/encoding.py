@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import tokenize
 from pathlib import Path
@@ -15,9 +14,6 @@ _NOTEBOOK_START = re.compile(r'\s*\{\s*"(?:cells|metadata|nbformat|nbformat_mino
 MEGABYTE = 1_000_000
 MAX_BYTES = 10 * MEGABYTE
 MAX_NOTEBOOK_BYTES = 200 * MEGABYTE  # mostly outputs
-#: For a larger one, each read would map and unmap memory.
-_CHUNK_BYTES = 65_536
-_FOR_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Decoded(NamedTuple):
@@ -38,17 +34,11 @@ def size_limit(path: str | Path) -> int:
 
 def read_bytes(path: str | Path, limit: int) -> bytes:
     """Stops once it is past the limit, since a device may have no end."""
-    data = bytearray()
     try:
-        file = os.open(path, _FOR_READING)  # a warm run reads thousands, and a file object would double the time
-        try:
-            while len(data) <= limit and (chunk := os.read(file, _CHUNK_BYTES)):
-                data += chunk
-        finally:
-            os.close(file)
+        with open(path, "rb") as file:  # noqa: PTH123 (a warm run would build thousands of paths)
+            return file.read(limit + 1)
     except OSError as error:
         raise Unreadable(f"cannot read the file: {error.strerror or error}") from error
-    return bytes(data)
 
 
 def check_size(size: int, limit: int) -> None:

@@ -16,8 +16,6 @@ from pathlib import Path
 from torchlint._core.paths import is_file, is_listed_file
 from torchlint._project.disk import digest
 from torchlint._run.registry import installed_packs
-from torchlint._syntax.encoding import read_bytes
-from torchlint._syntax.problems import Unreadable
 
 
 def own_fingerprint() -> str:
@@ -59,6 +57,6 @@ def _sources(place: Path) -> Iterator[tuple[str, str]]:
 
 def _digest_of(file: str) -> str:
     try:
-        return digest(read_bytes(file, sys.maxsize))
-    except Unreadable:
+        return digest(Path(file).read_bytes())
+    except OSError:
         return ""
