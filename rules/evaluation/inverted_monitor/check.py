@@ -64,7 +64,6 @@ class InvertedMonitor(BuiltInRule):
 
     code = "TL805"
     name = "inverted-monitor"
-    preview = True
     probe = ".probe:InvertedMonitorProbe"
     needs = (Monitor,)
 
