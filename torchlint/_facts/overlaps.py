@@ -248,5 +248,10 @@ def _in_common(trace: Trace, first: Step, second: Step) -> Iterator[tuple[Obj, O
 def _held_twice(trace: Trace) -> list[Obj]:
     """The layers and parameters that are part of several models."""
     stored = dict.fromkeys(candidates(store.value for store in trace.of(Store) if store.into == "attribute"))
-    layers = (obj for obj in stored if obj.kind in tables.LAYERS or obj.cls or tables.PARAMETER in obj.roles)
-    return [layer for layer in layers if len(layer.holders) > 1]
+    return [obj for obj in stored if len(obj.holders) > 1 and _is_registered_when_stored(obj)]
+
+
+def _is_registered_when_stored(obj: Obj) -> bool:
+    if obj.cls is not None:  # a base that is out of sight may be a module
+        return tables.MODULE in obj.roles or bool(obj.cls.externals and obj.cls.lookup("forward"))
+    return obj.kind in tables.LAYERS or tables.PARAMETER in obj.roles
