@@ -144,6 +144,7 @@ class StuckState:
             self.kind not in ("layer", "cell")
             or self.step.loop is not self._current
             or before.module is not after.module
+            or self._loops_over_layers()
         ):
             return False
         states = self._origins(before.state) | self._origins(after.state)
@@ -239,11 +240,16 @@ class StuckState:
     def is_a_stack_of_layers(self) -> bool:
         """Whether the passes go through depth: each has another layer, or runs the whole sequence of the one before."""
         one, other = ({*candidates([step.module])} for step in (self._before, self._after))
-        if one.isdisjoint(other):
+        if one.isdisjoint(other) or self._loops_over_layers():
             return True
         layers = (tables.LAYERS.get(module.kind or "") for module in one)
         is_a_cell = any(layer is not None and layer.recurrent == "cell" for layer in layers)
         return not is_a_cell and self.inputs.time_cut() is None and self.inputs.refines_its_output()
+
+    def _loops_over_layers(self) -> bool:
+        """Whether the loop's element is the layer, or holds it. A list may well have one layer twice."""
+        layers, members = candidates([self._before.module]), self._current.members()
+        return any(not members.isdisjoint(self._trace.containment.ever_held_by(layer)) for layer in layers)
 
     def is_carried_by_an_inner_loop(self) -> bool:
         within = (other for other in self._later if pass_of(other.event, self.loop) is self._current)
