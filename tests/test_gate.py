@@ -191,3 +191,15 @@ def test_no_path_is_searched_for_a_report_that_a_doubt_withdraws(said, monkeypat
     monkeypatch.setattr(gate, "_holds_when_spelled_out", lambda path: searched.append(path) or True)
     assert (said(NeverCleared, "elsewhere(solver)\nsolver.step()\n"), searched) == ([], [])
     assert (said(NeverCleared, "solver.step()\n"), len(searched)) == ([("certain", "never cleared")], 1)
+
+
+@pytest.mark.parametrize(("body", "codes"), [("torch.save(state, 'best.pt')", []), ("upload(state)", ["TL102"])])
+def test_a_best_state_may_be_saved_by_a_call_that_is_refused(tmp_path, monkeypatch, body, codes):
+    source = f"def put_away(state):\n    {body}\n" + (
+        "lowest = 9\nfor x in batches:\n    solver.zero_grad()\n    loss = net(x).sum()\n    loss.backward()\n"
+        "    solver.step()\n    if loss < lowest:\n        lowest, best = loss.item(), {'net': net.state_dict()}\n"
+        "        put_away(best)\n"
+    )
+    (tmp_path / "main.py").write_text(HEAD + source)
+    monkeypatch.setattr(LIMITS, "call_depth", -1)
+    assert [finding.code for finding in lint([tmp_path / "main.py"], load_rules()).findings] == codes

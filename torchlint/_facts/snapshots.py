@@ -56,6 +56,12 @@ def _is_cut_off(read: Read) -> bool:
     return isinstance(read, Call) and (read.name == ONE_OF or read.skipped is not None)
 
 
+def _may_save(read: Read) -> bool:
+    if isinstance(read, Call):
+        return read.skipped is not None and read.may_mention(frozenset({"save"}))
+    return isinstance(read, Save)
+
+
 class Snapshots:
     def __init__(self, trace: Trace) -> None:
         self._trace, self._storage = trace, trace.storage
@@ -132,12 +138,12 @@ class Snapshots:
         return next((read for when, read in self.reads_between(alias, after) if when.meets(guard)), None)
 
     def is_saved_in_time(self, kept: KeptView, change: Change) -> bool:
-        """Whether it goes to a file before the weights change. A limit may hide that behind a stand-in."""
+        """Whether it goes to a file before the weights change. A limit may hide that in a call or behind a stand-in."""
         reads = [read for _, read in self._storage.reads(kept.alias) if read.time < change.event.time]
         stand_ins = {read.result for read in reads if isinstance(read, Call) and _is_cut_off(read)}
         saves = self._trace.between(Save, kept.alias.time, change.event.time) if stand_ins else []
         is_hidden = any(not stand_ins.isdisjoint(sources(save.operands, kept.alias.time)) for save in saves)
-        return is_hidden or any(isinstance(read, Save) for read in reads)
+        return is_hidden or any(map(_may_save, reads))
 
     def is_frozen(self, kept: KeptView) -> bool:
         return bool(self._trace.training.frozen(kept.alias, kept.store.time))
