@@ -64,3 +64,10 @@ def test_which_schedulers_overwrite_a_loaded_rate_and_for_how_long(name):
     differs = [a != pytest.approx(b) for a, b in zip(rates(first, running), rates(second, late), strict=True)]
     lasts = name in schedulers.SPOIL_THE_RATE
     assert differs == [lasts or name in schedulers.RESET_THE_RATE, lasts, lasts]
+
+
+@pytest.mark.parametrize("name", sorted(schedulers.DECAYING))
+def test_a_decaying_schedule_starts_at_the_full_rate(name):
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 0.1)
+    getattr(lr_scheduler, name)(optimizer, *ARGUMENTS.get(name, ()))
+    assert optimizer.param_groups[0]["lr"] == 0.1

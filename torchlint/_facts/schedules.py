@@ -17,7 +17,7 @@ from torchlint._facts.graph import sources
 from torchlint._facts.places import in_one_pass, pass_of, route, self_of
 from torchlint._models.events import BuildScheduler, RestoreScheduler, SchedulerStep, Step, Write
 from torchlint._models.modules import option
-from torchlint._models.schedulers import FACTORS, PERIODIC, PLATEAU, scheduler_name
+from torchlint._models.schedulers import DECAYING, FACTORS, PERIODIC, PLATEAU, scheduler_name
 
 if TYPE_CHECKING:
     from torchlint._facts.trace import Trace
@@ -64,10 +64,15 @@ class Schedules:
         others = (other for other in self._trace.of(BuildScheduler) if other.node is not build.node)
         return any(other.optimizer is build.optimizer and other.guard.meets(build.guard) for other in others)
 
+    def stepped_beside(self, build: BuildScheduler) -> list[BuildScheduler]:
+        """The schedulers of its optimizer that are built on all of its paths, and are stepped."""
+        others = (other for other in self._trace.of(BuildScheduler) if build.guard.implies(other.guard))
+        return [other for other in others if other.optimizer is build.optimizer and self.steps(other)]
+
     def _has_a_stepped_rival(self, build: BuildScheduler) -> bool:
-        """Whether a later scheduler of its optimizer is built on all of its paths, and is stepped."""
-        later = (other for other in self._trace.between(BuildScheduler, build.time) if build.guard.implies(other.guard))
-        return any(other.optimizer is build.optimizer and self.steps(other) for other in later)
+        """Whether another scheduler of its optimizer is stepped in its place. An earlier one may be its warm-up."""
+        stepped = self.stepped_beside(build)
+        return any(other.time > build.time or scheduler_name(other.scheduler) in DECAYING for other in stepped)
 
     def loops_around(self, event: Event, since: Event) -> int:
         """The number of loops of the source, or of a framework, that hold an event and began after another."""
@@ -110,7 +115,7 @@ class Schedules:
         return self._trace.kind == "hooks" and bool(is_inherited)
 
     def looks_switched_off(self, build: BuildScheduler, update: Step) -> bool:
-        """Whether its step is commented out, or it is dropped: left in a helper, named `_`, or followed by another."""
+        """Whether its step is commented out, or it is dropped: left in a helper, named `_`, or has a rival."""
         stores, training = self._trace.flow.stores(build.scheduler), {*update.frame.stack()}
         is_kept = any(store.slot != "_" and (store.frame in training or _outlasts_its_call(store)) for store in stores)
         if (not is_kept and not build.scheduler.holders) or self._has_a_stepped_rival(build):

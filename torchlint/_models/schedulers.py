@@ -32,6 +32,8 @@ FACTORS = {
 CYCLE_FACTORS = ((3, "epochs"), (4, "steps_per_epoch"))
 
 PLATEAU = "ReduceLROnPlateau"
+#: They start at the full rate, so none is a warm-up for another scheduler.
+DECAYING = frozenset({PLATEAU, "StepLR", "MultiStepLR", "ExponentialLR", "CosineAnnealingLR", "PolynomialLR"})
 #: Their rate does not depend on the number of steps so far, or they may be any scheduler at all.
 NOT_COUNTING = frozenset({PLATEAU, "get_constant_schedule", "MultiplicativeLR", "ChainedScheduler", "?"})
 #: Building one overwrites the optimizer's rate. The first group goes on from that wrong rate; the second mends it with

@@ -63,7 +63,7 @@ class SchedulerMisuse(BuiltInRule):
       form is one with a period under 20, or one that lowers the rate in every epoch.
     - A scheduler that is never stepped around a single loop, where an unseen caller could step it after each call.
     - One that looks switched off: its step is commented out, it is assigned to `_`, a helper builds and drops it, or
-      a later scheduler of the same optimizer is stepped in its place.
+      another scheduler of the same optimizer, other than an earlier warm-up, is stepped in its place.
     """
 
     code = "TL309"
@@ -130,11 +130,14 @@ def _never_stepped(trace: Trace, build: BuildScheduler, updates: list[Step]) -> 
         return
     is_stepped = schedules.is_stepped_indirectly(build).assuming("no caller steps it")
     is_superseded = schedules.is_superseded(build)
+    consequence, note = "the learning rate keeps its first value", "always uses that rate"
+    if schedules.stepped_beside(build):
+        consequence, note = "its schedule is never applied", "gets its rates from another scheduler alone"
     yield Report(
         Note(build, "is never stepped", "build"),
-        f"`{text(callee(build))}` is never stepped, so the learning rate keeps its first value",
+        f"`{text(callee(build))}` is never stepped, so {consequence}",
         "call its `step()` after the optimizer's",
-        [Note(update, "always uses that rate", "optimizer step")],
+        [Note(update, note, "optimizer step")],
         path=build.guard & update.guard & is_superseded.no,
         about=[build.scheduler],
         absent=[is_stepped, is_superseded],
