@@ -69,7 +69,7 @@ DTYPE_SPELLINGS = {"float32": "float", "byte": "uint8", "char": "int8"}
 NOT_DIFFERENTIABLE = _names(
     "item tolist argmax argmin argsort long int bool byte short eq ne lt le gt ge equal allclose isclose isnan isinf "
     "isfinite nonzero any all multinomial bernoulli one_hot tensor deepcopy sample str repr format print range float "
-    "new_tensor"
+    "new_tensor astype"
 )
 #: They look at a tensor's form, and not at its values.
 METADATA_METHODS = _names(
