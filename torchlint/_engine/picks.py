@@ -128,9 +128,9 @@ class Picks:
         pick.takes_part_in_training |= (is_in_a_loop and not is_the_pick) or call.name in m.library.actions
 
     def rule_out_a_misfit(self, function: ir.FunctionDef, arguments: Arguments) -> None:
-        """A model that is given more than its `forward` takes raises, so the settings do not pick it here."""
+        """An object that is called with more than it takes raises, so the settings do not pick it here."""
         if (
-            function.name == "forward"
+            function.name in ("forward", "__call__")
             and function.star is None
             and len(arguments.positional) > len(function.positional)
         ):

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from torchlint._engine.conditions import may_be
-from torchlint._engine.events import Enter, Event, Operation
+from torchlint._engine.events import Enter, Event, Frame, Operation
 from torchlint._engine.guards import ALWAYS, NEVER, Guard
 from torchlint._engine.machine import Machine
-from torchlint._engine.values import NONE, TRUE, Arguments, Obj, Value, constant
+from torchlint._engine.values import NONE, TRUE, Arguments, Obj, Value, candidates, constant
 from torchlint._models.events import Autocast, ClearAutocastCache
+from torchlint._models.tables import MODULE
 from torchlint._models.views import dtype_named
 from torchlint._syntax import ir
 
@@ -38,6 +41,21 @@ def grad_enabled(event: Event) -> Guard:
         elif kind in (ENABLE_GRAD, SET_GRAD_ENABLED):
             enabled = switched(enabled, entered.guard, entered.enabled)
     return enabled
+
+
+def switched_off_by_a_models_caller(event: Event) -> Guard:
+    """The paths on which an event inside a model records no graph, by the choice of the code that calls the model."""
+    model = next(_models_running(event.frame), None)
+    modes = (entered for entered in event.contexts if entered.manager.kind in GRAD_MODES)
+    if model is None or any(model in _models_running(entered.frame) for entered in modes):
+        return NEVER
+    return event.guard - grad_enabled(event)
+
+
+def _models_running(frame: Frame) -> Iterator[Obj]:
+    """The modules whose methods are on the stack, the innermost first."""
+    methods = (each for each in frame.stack() if each.function is not None and each.function.owner is not None)
+    return (obj for each in methods for obj in candidates([*each.arguments.values()][:1]) if MODULE in obj.roles)
 
 
 class Contexts:

@@ -139,7 +139,7 @@ class TorchLibrary:
     )
     frameworks = frozenset("torch lightning pytorch_lightning lightning_fabric accelerate fastai".split())
     packages = frameworks | {"numpy"}
-    look_alikes = frozenset("chainer megengine mindspore mxnet paddle jittor".split())
+    look_alikes = frozenset("chainer megengine mindspore mxnet paddle jittor warp".split())
     cues = CUE_NAMES
     canonical = staticmethod(naming.canonical)
     star_import = staticmethod(naming.star_import)

@@ -25,6 +25,7 @@ from torchlint._engine.values import (
     only,
 )
 from torchlint._models import tables
+from torchlint._models.contexts import switched_off_by_a_models_caller
 from torchlint._models.events import Backward, Freeze, Rebind, Share, Write, ZeroGrad
 from torchlint._models.signatures import bind, bind_operation
 from torchlint._models.tables import BUFFER, GRADIENT, LEAF, MODULE, PARAMETER, TENSOR, WEIGHT_ROLES
@@ -177,6 +178,9 @@ class Tensors:
             retains = m.conditions.unknown("retain", *arguments.spread_keywords)
         limited = None if inputs is None or constant(inputs, ...) is None else self.m.flatten([inputs], node)
         seeds = m.flatten([arguments.get(None, "gradient") or arguments.get(None, "grad_tensors") or NONE], node)
+        for when, made in objects(loss, m.guard) if m.picks.assumption else ():
+            if made.origin is not None:  # it raises there, so the settings pick another model for that caller
+                m.raised.append(when & switched_off_by_a_models_caller(made.origin))
         return m.emit(Backward(m.flatten([loss], node), limited, retains, accumulates, seeds=seeds), node)
 
     def _set_requires_grad(self, tensor: Obj, flag: Value, node: ir.Node) -> None:
