@@ -13,10 +13,12 @@ from torchlint._engine.values import Const, Obj, Seq, Value, candidates, constan
 from torchlint._facts.answers import Answer, Doubt
 from torchlint._facts.conditions import tested
 from torchlint._facts.feeds import as_part, dataset_of, datasets_of, has_a_sampler, ingredients
+from torchlint._facts.places import call_chain
 from torchlint._facts.ranks import RANK_NAMES, tells_the_rank
 from torchlint._facts.refusals import done_by_a_refused_call
 from torchlint._facts.seeds import is_for_a_gpu
 from torchlint._models import loaders
+from torchlint._models.distributed import is_spawned
 from torchlint._models.events import Backward, Prepare
 from torchlint._models.loaders import has_hidden_settings, setting
 from torchlint._models.randomness import STATE_WORDS, TORCH, seeded_by
@@ -148,7 +150,7 @@ def repeated_by_ranks(trace: Trace) -> Iterator[RepeatedByRanks]:
     wrapper = next(built, None) or next(entered, None)
     if wrapper is None or not trace.of(Backward) or trace.of(Prepare) or trace.computing([DISTRIBUTED_SAMPLER]):
         return
-    seed = _common_seed(trace)
+    seed = _common_seed(trace, wrapper)
     starts = trace.computing(["init_process_group"])
     if seed is None or any(constant(start.arguments.get(None, "world_size")) == 1 for start in starts):
         return
@@ -161,12 +163,24 @@ def repeated_by_ranks(trace: Trace) -> Iterator[RepeatedByRanks]:
         yield RepeatedByRanks(loader, wrapper, seed, training, path, _depends_on_the_rank(trace, loader) | reseeded)
 
 
-def _common_seed(trace: Trace) -> Computation | None:
+def _common_seed(trace: Trace, wrapper: Obj) -> Computation | None:
     """A seeding of torch's global generator, if every seed in the trace is the same on all ranks."""
     seeds = [event for event in trace.of(Computation) if "seed" in event.name.rpartition(".")[2]]
     if not all(_is_the_same_everywhere(seed) for seed in seeds):
         return None
-    return next((seed for seed in seeds if TORCH in seeded_by(seed) and not is_for_a_gpu(seed)), None)
+    of_torch = (seed for seed in seeds if TORCH in seeded_by(seed) and not is_for_a_gpu(seed))
+    return next((seed for seed in of_torch if not _stays_in_the_parent(seed, wrapper)), None)
+
+
+def _stays_in_the_parent(seed: Computation, wrapper: Obj) -> bool:
+    """Whether a seed is set on the way to `spawn`. A new process repeats only the script's other statements."""
+    worker = next(filter(is_spawned, wrapper.frame.stack()), None)
+    if worker is None or worker in seed.frame.stack():
+        return False
+    *_, seeding = call_chain(seed)
+    *_, spawning = call_chain(wrapper)
+    statements = ({*walk([statement])} for statement in spawning.frame.module.source.module.body)
+    return any({seeding.node, spawning.node} <= nodes for nodes in statements)
 
 
 def _is_the_same_everywhere(seed: Computation) -> bool:

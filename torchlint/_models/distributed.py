@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchlint._engine.events import Operation
+from torchlint._engine.events import Frame, Operation
 from torchlint._engine.machine import Machine
 from torchlint._engine.values import (
     RUNS_IF,
@@ -13,6 +13,7 @@ from torchlint._engine.values import (
     Obj,
     Seq,
     Value,
+    candidates,
     constant,
     objects,
     only,
@@ -45,6 +46,11 @@ def is_everyone(group: Value | None) -> bool:
     return (
         group is None or constant(group, ...) is None or (isinstance(group, External) and group.name.endswith(".WORLD"))
     )
+
+
+def is_spawned(frame: Frame) -> bool:
+    """Whether it is the call that `spawn` makes in each new process, with a rank that it has made for that."""
+    return any(RANK in obj.roles and obj.node is frame.call for obj in candidates(frame.arguments.values()))
 
 
 class Distributed:

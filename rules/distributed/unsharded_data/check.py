@@ -51,9 +51,9 @@ class UnshardedData(BuiltInRule):
     `worker_init_fn`.
 
     For ranks, the loader, the seed and `DistributedDataParallel` must be in sight. It is silent without a seed, with
-    one that is computed or may depend on the rank, for a loader with any sampler, a dataset that can know the rank,
-    and under Lightning or accelerate, which shard loaders themselves. A launcher that gives each rank other settings,
-    such as its own seed or folder, is not seen.
+    one that is computed, may depend on the rank or is set only in the process that calls `spawn`, for a loader with
+    any sampler, a dataset that can know the rank, and under Lightning or accelerate, which shard loaders themselves.
+    A launcher that gives each rank other settings, such as its own seed or folder, is not seen.
     """
 
     code = "TL704"
