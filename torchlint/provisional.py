@@ -1,6 +1,6 @@
 """The further facts that the built-in rules ask for. Any release may change them. See docs/reference.md."""
 
-from torchlint._engine.events import Draw, EnterUnknown, passes
+from torchlint._engine.events import Draw, EnterUnknown, passes, self_of
 from torchlint._engine.values import REPRESENTATIVE, Const, Count, Dict, Seq, candidates, names_in, only
 from torchlint._facts.accumulation import (
     Accumulation,
@@ -117,7 +117,6 @@ from torchlint._facts.places import (
     is_displayed,
     pass_of,
     rebinds_its_loop_variable,
-    self_of,
     subject,
 )
 from torchlint._facts.quantities import range_of

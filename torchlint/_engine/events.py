@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from torchlint._engine.guards import NEVER, Guard
 from torchlint._engine.reach import may_mention
-from torchlint._engine.values import NONE, Arguments, Count, Dict, Function, Obj, Scope, Seq, Value, objects
+from torchlint._engine.values import NONE, Arguments, Count, Dict, Function, Obj, Scope, Seq, Value, objects, only
 
 if TYPE_CHECKING:
     from torchlint._project.modules import ProjectModule
@@ -62,6 +62,13 @@ class Frame:
         while frame is not None:
             yield frame
             frame = frame.caller
+
+
+def self_of(frame: Frame) -> Obj | None:
+    """The object that a frame runs a method of."""
+    first = only(next(iter(frame.arguments.values()), None))
+    is_method = frame.function is not None and frame.function.owner is not None
+    return first if is_method and isinstance(first, Obj) and first.cls is not None else None
 
 
 @dataclass(slots=True, eq=False)

@@ -8,7 +8,7 @@ from functools import cache
 from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
-from torchlint._engine.events import Call, Event, Pass, Remove, Store, passes
+from torchlint._engine.events import Call, Event, Pass, Remove, Store, passes, self_of
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
 from torchlint._engine.losses import LossKind
 from torchlint._engine.values import BOUNDED, Count, Counter, Dict, Obj, Seq, candidates, constant, objects
@@ -23,7 +23,6 @@ from torchlint._facts.places import (
     is_inside_forward,
     pass_of,
     seen_from,
-    self_of,
     site,
 )
 from torchlint._models.contexts import grad_enabled

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from torchlint._engine.events import Call, Computation, Event, Operation, Pass, Read, Return, Store
+from torchlint._engine.events import Call, Computation, Event, Operation, Pass, Read, Return, Store, self_of
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
 from torchlint._engine.limits import LIMITS
 from torchlint._engine.losses import FROM_LIMITS, InformationLoss, LossKind
@@ -16,7 +16,6 @@ from torchlint._facts.answers import Answer, Doubt
 from torchlint._facts.conditions import tested
 from torchlint._facts.graph import Use, is_detached, is_differentiable, is_index, sources, trace_back, weights_used
 from torchlint._facts.losses import Words
-from torchlint._facts.places import self_of
 from torchlint._facts.releases import running_torch
 from torchlint._models import tables
 from torchlint._models.contexts import grad_enabled

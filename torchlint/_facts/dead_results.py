@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from torchlint._engine.events import Call, Computation, Event, Frame, Operation
+from torchlint._engine.events import Call, Computation, Event, Frame, Operation, self_of
 from torchlint._engine.method_order import CONSTRUCTORS
 from torchlint._engine.values import Obj
 from torchlint._facts.graph import function_of
 from torchlint._facts.layers import has_weights, layers_in
 from torchlint._facts.module_calls import module_methods
-from torchlint._facts.places import Place, called_name, self_of
+from torchlint._facts.places import Place, called_name
 from torchlint._models import tables
 from torchlint._models.contexts import grad_enabled
 from torchlint._models.events import Forward

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from torchlint._engine.events import Call, Computation, Operation, Read
+from torchlint._engine.events import Call, Computation, Operation, Read, self_of
 from torchlint._engine.guards import ALWAYS, NEVER, Guard, any_of
 from torchlint._engine.values import Choice, Dict, Obj, Seq, Value, candidates, constant, objects
-from torchlint._facts.places import self_of
 from torchlint._facts.timeline import Timeline
 from torchlint._models import tables
 from torchlint._models.contexts import grad_enabled

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from torchlint._engine.events import Call, Computation, Event, Return, passes
+from torchlint._engine.events import Call, Computation, Event, Return, passes, self_of
 from torchlint._engine.guards import any_of
 from torchlint._engine.values import Obj, Value, constant
 from torchlint._facts.answers import Answer, Doubt
 from torchlint._facts.graph import is_differentiable
 from torchlint._facts.layers import depends_on_mode, dropout_rate
 from torchlint._facts.module_calls import ModelCall, model_call
-from torchlint._facts.places import frame_mentions, is_inside_forward, route, self_of
+from torchlint._facts.places import frame_mentions, is_inside_forward, route
 from torchlint._models.contexts import grad_enabled
 from torchlint._models.events import Backward, Forward, Step, ZeroGrad
 from torchlint._models.tables import DROPOUTS, MODULE

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from torchlint._engine.events import Computation, Event, Frame, Operation, Pass
+from torchlint._engine.events import Computation, Event, Frame, Operation, Pass, self_of
 from torchlint._engine.guards import Guard, Unknown
 from torchlint._engine.method_order import CONSTRUCTORS
 from torchlint._engine.values import Dict, Obj, Seq, Value, candidates, constant
 from torchlint._facts.conditions import tested
 from torchlint._facts.containment import Containment
 from torchlint._facts.graph import sources
-from torchlint._facts.places import Located, Place, call_chain, dotted_name, self_of
+from torchlint._facts.places import Located, Place, call_chain, dotted_name
 from torchlint._models.events import Forward
 from torchlint._models.tables import MODULE, SEQUENCES
 

@@ -174,13 +174,6 @@ def class_mentions(instance: Obj, *names: str) -> bool:
     return any(method is not None and not method.summary.names.isdisjoint(names) for method in methods)
 
 
-def self_of(frame: Frame) -> Obj | None:
-    """The object that a frame runs a method of."""
-    first = only(next(iter(frame.arguments.values()), None))
-    is_method = frame.function is not None and frame.function.owner is not None
-    return first if is_method and isinstance(first, Obj) and first.cls is not None else None
-
-
 def is_inside_forward(located: Located) -> bool:
     """Whether it happens during a call of some module's `forward`."""
     return any(frame.name == "forward" for frame in located.frame.stack())

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Literal
 
 from torchlint._engine.calls import variables_around
 from torchlint._engine.conditions import shape
-from torchlint._engine.events import Event, Pass, Store, passes
+from torchlint._engine.events import Event, Pass, Store, passes, self_of
 from torchlint._engine.guards import ALWAYS, any_of
 from torchlint._engine.reach import held_by
 from torchlint._engine.values import Count, Counter, Dict, Function, Obj, Seq, Value, candidates, constant, only
 from torchlint._facts.answers import Answer
 from torchlint._facts.containment import extent
 from torchlint._facts.graph import sources
-from torchlint._facts.places import in_one_pass, pass_of, route, self_of
+from torchlint._facts.places import in_one_pass, pass_of, route
 from torchlint._models.events import BuildScheduler, RestoreScheduler, SchedulerStep, Step, Write
 from torchlint._models.modules import option
 from torchlint._models.schedulers import DECAYING, FACTORS, PERIODIC, PLATEAU, scheduler_name

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from torchlint._engine.events import Call, Enter, Recall
+from torchlint._engine.events import Call, Enter, Recall, self_of
 from torchlint._engine.guards import ALWAYS, Guard
 from torchlint._engine.values import Obj, candidates, objects
 from torchlint._facts.answers import Answer, Doubt
 from torchlint._facts.graph import Use
-from torchlint._facts.places import Located, call_chain, in_one_pass, self_of, site
+from torchlint._facts.places import Located, call_chain, in_one_pass, site
 from torchlint._facts.refusals import done_by_a_refused_call
 from torchlint._models.accelerate import UNWRAPPED
 from torchlint._models.contexts import grad_enabled

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchlint._engine.conditions import may_be
-from torchlint._engine.events import Enter, Event, Frame, Operation
+from torchlint._engine.events import Enter, Event, Frame, Operation, self_of
 from torchlint._engine.guards import ALWAYS, NEVER, Guard
 from torchlint._engine.machine import Machine
-from torchlint._engine.values import NONE, TRUE, Arguments, Obj, Value, candidates, constant
+from torchlint._engine.values import NONE, TRUE, Arguments, Obj, Value, constant
 from torchlint._models.events import Autocast, ClearAutocastCache
 from torchlint._models.tables import MODULE
 from torchlint._models.views import dtype_named
@@ -54,8 +54,7 @@ def switched_off_by_a_models_caller(event: Event) -> Guard:
 
 def _models_running(frame: Frame) -> Iterator[Obj]:
     """The modules whose methods are on the stack, the innermost first."""
-    methods = (each for each in frame.stack() if each.function is not None and each.function.owner is not None)
-    return (obj for each in methods for obj in candidates([*each.arguments.values()][:1]) if MODULE in obj.roles)
+    return (obj for obj in map(self_of, frame.stack()) if obj is not None and MODULE in obj.roles)
 
 
 class Contexts:
