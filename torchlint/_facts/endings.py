@@ -49,19 +49,25 @@ def endings(trace: Trace, event: Computation) -> list[tuple[Guard, Computation |
     return found
 
 
+def _where_its_model_is_called(ending: Computation, loss: Computation) -> Guard | None:
+    """The paths of the outermost call that makes an ending and not the loss, if there is one."""
+    own = [frame for frame in ending.frame.stack() if frame not in loss.frame.stack()]
+    return own[-1].scope.birth if own and own[-1].scope is not None else None
+
+
 def is_paired_by_two_settings(ending: Computation, loss: Computation) -> bool:
     """Whether a flag of the model decides on an ending, and another setting picked the loss that it goes into."""
-    own = [frame for frame in ending.frame.stack() if frame not in loss.frame.stack()]
-    if not own or own[-1].scope is None or not isinstance(loss, Forward):
+    called = _where_its_model_is_called(ending, loss)
+    if called is None or not isinstance(loss, Forward):
         return False
     flags, picks = ({*from_train_mode(guard).unknowns()} for guard in (ending.guard, loss.module.birth))
-    return bool(picks - flags) and bool(flags - picks - {*own[-1].scope.birth.unknowns()})
+    return bool(picks - flags) and bool(flags - picks - {*called.unknowns()})
 
 
 def is_chosen_with_the_model(ending: Computation, loss: Computation) -> bool:
     """Whether no flag decides on an ending once its model is called, and none on the loss that it goes into."""
-    own = [frame for frame in ending.frame.stack() if frame not in loss.frame.stack()]
-    if not own or own[-1].scope is None or loss.frame.scope is None:
+    called = _where_its_model_is_called(ending, loss)
+    if called is None or loss.frame.scope is None:
         return False
-    is_fixed = from_train_mode(ending.guard) is from_train_mode(own[-1].scope.birth)
+    is_fixed = from_train_mode(ending.guard) is from_train_mode(called)
     return is_fixed and loss.guard is (loss.loop.guard if loss.loop else loss.frame.scope.birth)

@@ -56,12 +56,6 @@ def _is_cut_off(read: Read) -> bool:
     return isinstance(read, Call) and (read.name == ONE_OF or read.skipped is not None)
 
 
-def _may_save(read: Read) -> bool:
-    if isinstance(read, Call):
-        return read.skipped is not None and read.may_mention(frozenset({"save"}))
-    return isinstance(read, Save)
-
-
 class Snapshots:
     def __init__(self, trace: Trace) -> None:
         self._trace, self._storage = trace, trace.storage
@@ -143,7 +137,12 @@ class Snapshots:
         stand_ins = {read.result for read in reads if isinstance(read, Call) and _is_cut_off(read)}
         saves = self._trace.between(Save, kept.alias.time, change.event.time) if stand_ins else []
         is_hidden = any(not stand_ins.isdisjoint(sources(save.operands, kept.alias.time)) for save in saves)
-        return is_hidden or any(map(_may_save, reads))
+        return is_hidden or any(map(self._may_save, reads))
+
+    def _may_save(self, read: Read) -> bool:
+        if isinstance(read, Call):
+            return read.skipped is not None and self._trace.losses.may_mention(read, frozenset({"save"}))
+        return isinstance(read, Save)
 
     def is_frozen(self, kept: KeptView) -> bool:
         return bool(self._trace.training.frozen(kept.alias, kept.store.time))

@@ -456,7 +456,7 @@ class TorchLibrary:
             return is_weight(event.target)
         if isinstance(event, Call) and event.name == "set_epoch":
             return True
-        return event.changes_state or isinstance(event, (SetMode, SchedulerStep, Save, Clip)) or self.is_training(event)
+        return event.changes_state or isinstance(event, (SetMode, SchedulerStep, Save, Clip))
 
     def is_instance(self, obj: Obj, type_name: str) -> Guard | bool | None:
         if type_name == FSDP_MODULE and IS_SHARDED in obj.attrs:

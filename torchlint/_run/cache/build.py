@@ -57,6 +57,7 @@ def _sources(place: Path) -> Iterator[tuple[str, str]]:
 
 def _digest_of(file: str) -> str:
     try:
-        return digest(Path(file).read_bytes())
+        with open(file, "rb") as stream:  # noqa: PTH123
+            return digest(stream.read())
     except OSError:
         return ""
